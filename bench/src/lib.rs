@@ -14,6 +14,7 @@ mod session;
 mod tally;
 #[cfg(test)]
 mod tests;
+pub mod verify;
 mod workload;
 
 use std::io::Write;

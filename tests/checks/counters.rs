@@ -1,0 +1,186 @@
+//! Counters that must equal what was acknowledged.
+//!
+//! An increment adds 1 to its row's total and to one *lane*, a column that no other increment in doubt uses. A lane
+//! whose increment stays in doubt is never used again. So every acknowledged increment has one right answer, and
+//! unknown outcomes leave no slack in which one that was lost or applied twice could hide.
+
+use std::collections::BTreeSet;
+
+use widecol_bench::verify::{Cell, FAMILIES, scattered};
+use widecol_client::{Mutation, Result, Table};
+
+use super::{Checker, Violation};
+
+/// A row that would need more is replaced.
+const MAX_LANES: usize = 24;
+const TOTAL: (&str, &str) = (FAMILIES[0], "total");
+const LANE_FAMILY: &str = FAMILIES[1];
+
+pub struct Counters {
+    salt: u16,
+    /// The last is the one in use.
+    pub rows: Vec<Counter>,
+}
+
+#[derive(Default)]
+pub struct Counter {
+    pub key: String,
+    lanes: Vec<Lane>,
+    returned_totals: BTreeSet<i64>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Lane {
+    acknowledged: i64,
+    is_in_doubt: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Increment {
+    pub row: usize,
+    pub lane: usize,
+    /// The highest total that had been returned when it began.
+    floor: i64,
+}
+
+impl Counters {
+    pub fn new(salt: u16) -> Self {
+        let mut counters = Self { salt, rows: Vec::new() };
+        counters.add_row();
+        counters
+    }
+
+    pub fn begin(&mut self) -> Increment {
+        let row = self.rows.len() - 1;
+        let Counter { lanes, returned_totals, .. } = &mut self.rows[row];
+        let lane = lanes.iter().position(|lane| !lane.is_in_doubt).unwrap_or(lanes.len());
+        if lane == MAX_LANES {
+            self.add_row();
+            return self.begin();
+        }
+        lanes.resize(lanes.len().max(lane + 1), Lane::default());
+        lanes[lane].is_in_doubt = true;
+        Increment { row, lane, floor: returned_totals.last().copied().unwrap_or(0) }
+    }
+
+    pub fn refuse(&mut self, increment: Increment) {
+        self.rows[increment.row].lanes[increment.lane].is_in_doubt = false;
+    }
+
+    /// `answer` is the new total and the lane's new count.
+    pub fn acknowledge(&mut self, increment: Increment, answer: &[i64]) -> Result<(), Violation> {
+        let (Increment { row, lane, floor }, rows) = (increment, &mut self.rows);
+        let counter = &mut rows[row];
+        let expected = counter.lanes[lane].acknowledged + 1;
+        counter.lanes[lane] = Lane { acknowledged: expected, is_in_doubt: false };
+        let ceiling = counter.lanes.iter().map(Lane::ceiling).sum::<i64>();
+        let problem = match *answer {
+            [_, count] if count != expected => format!("returned {count} for increment {expected} of lane {lane}"),
+            [total, _] if !counter.returned_totals.insert(total) => format!("returned the total {total} twice"),
+            [total, _] if floor < total && total <= ceiling => return Ok(()),
+            _ => format!("returned {answer:?}, but its total must be above {floor} and at most {ceiling}"),
+        };
+        Err(counter.violation(problem))
+    }
+
+    fn add_row(&mut self) {
+        let key = scattered(&format!("counter-{}-{}", self.salt, self.rows.len()));
+        self.rows.push(Counter { key, ..Counter::default() });
+    }
+}
+
+impl Lane {
+    fn ceiling(&self) -> i64 {
+        self.acknowledged + i64::from(self.is_in_doubt)
+    }
+}
+
+impl Counter {
+    /// The least that a read which begins now may find in each lane.
+    pub fn floors(&self) -> Vec<i64> {
+        self.lanes.iter().map(|lane| lane.acknowledged).collect()
+    }
+
+    pub fn check_read(&self, floors: &[i64], found: &[Cell]) -> Result<(), Violation> {
+        let (mut total, mut counts) = (0, vec![0; self.lanes.len()]);
+        for cell @ &(family, qualifier, value) in found {
+            let place = match (family, qualifier) {
+                _ if (family, qualifier) == (TOTAL.0, TOTAL.1.as_bytes()) => Some(&mut total),
+                (LANE_FAMILY, &[lane]) => counts.get_mut(usize::from(lane)),
+                _ => None,
+            };
+            let (Some(place), Ok(bytes)) = (place, value.try_into()) else {
+                return Err(self.violation(format!("holds {cell:?}, which nobody wrote")));
+            };
+            *place = i64::from_be_bytes(bytes);
+        }
+        for (index, (count, lane)) in counts.iter().zip(&self.lanes).enumerate() {
+            let allowed = floors.get(index).copied().unwrap_or(0)..=lane.ceiling();
+            if !allowed.contains(count) {
+                return Err(self.violation(format!("has {count} in lane {index}, and must have {allowed:?}")));
+            }
+        }
+        if total != counts.iter().sum::<i64>() {
+            return Err(self.violation(format!("has the total {total}, but the lanes {counts:?}")));
+        }
+        Ok(())
+    }
+
+    fn violation(&self, problem: String) -> Violation {
+        Checker::Counter.found(format!("row {} {problem}", self.key))
+    }
+}
+
+pub async fn increment(table: &Table, key: &str, lane: usize) -> Result<Vec<i64>> {
+    let both = Mutation::new(key).increment(TOTAL.0, TOTAL.1, 1).increment(LANE_FAMILY, [lane as u8], 1);
+    table.mutate(both).await?.cells().map(|cell| cell.counter()).collect()
+}
+
+mod tests {
+    use super::*;
+
+    /// Lane 0 stays in doubt, and lane 1 has one increment.
+    fn after_an_unknown_outcome() -> Counters {
+        let mut counters = Counters::new(0);
+        let (_, second) = (counters.begin(), counters.begin());
+        counters.acknowledge(second, &[1, 1]).unwrap();
+        counters
+    }
+
+    fn read(counters: &Counters, values: [i64; 3]) -> Result<(), Violation> {
+        let ([total, first, second], counter) = (values.map(i64::to_be_bytes), &counters.rows[0]);
+        let found: [Cell; 3] = [(TOTAL.0, b"total", &total), (LANE_FAMILY, &[0], &first), (LANE_FAMILY, &[1], &second)];
+        counter.check_read(&counter.floors(), &found)
+    }
+
+    #[test]
+    fn a_read_may_see_an_unknown_increment_but_none_that_is_lost_doubled_or_refused() {
+        let mut counters = after_an_unknown_outcome();
+        let refused = counters.begin();
+        counters.refuse(refused);
+        assert_eq!((read(&counters, [1, 0, 1]), read(&counters, [2, 1, 1])), (Ok(()), Ok(())));
+        for wrong in [[1, 1, 0], [2, 0, 2], [3, 2, 1], [2, 0, 1]] {
+            assert_eq!(read(&counters, wrong).unwrap_err().checker, Checker::Counter, "{wrong:?}");
+        }
+    }
+
+    #[test]
+    fn an_increment_must_return_a_new_total_and_its_lanes_next_count() {
+        let passes = |answer: &[i64]| {
+            let mut counters = after_an_unknown_outcome();
+            let increment = counters.begin();
+            counters.acknowledge(increment, answer).is_ok()
+        };
+        assert!(passes(&[2, 2]) && passes(&[3, 2]));
+        for wrong in [&[3, 3][..], &[2, 1], &[1, 2], &[0, 2], &[4, 2], &[2]] {
+            assert!(!passes(wrong), "{wrong:?}");
+        }
+    }
+
+    #[test]
+    fn a_row_with_too_many_unknown_increments_is_replaced() {
+        let mut counters = Counters::new(0);
+        let rows = Vec::from_iter((0..=MAX_LANES).map(|_| counters.begin().row));
+        assert_eq!(rows[MAX_LANES - 1..], [0, 1]);
+    }
+}
