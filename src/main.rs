@@ -39,7 +39,7 @@ enum Command {
     Rebuild(Settings),
     /// Open the shell on a running node, or run a script
     Shell(widecol_shell::Args),
-    /// Load a table and run YCSB workloads against it
+    /// Load a table and run YCSB workloads against it, or check that a cluster keeps its guarantees
     Bench(widecol_bench::Args),
 }
 

@@ -1,5 +1,7 @@
 //! `widecol bench` against a real server.
 
+mod verify;
+
 use std::process::{Command, Output};
 
 use serde_json::{Value, json};

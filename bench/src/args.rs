@@ -5,11 +5,19 @@ use clap::{Subcommand, value_parser};
 
 use crate::workload::{MAX_CONCURRENCY, MAX_COUNT, MAX_SECONDS, Workload};
 
-/// Loads and runs YCSB's core workloads.
+/// Loads and runs YCSB's core workloads, or checks a cluster's guarantees.
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(subcommand)]
-    pub(crate) command: Command,
+    pub(crate) job: Job,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Job {
+    #[command(flatten)]
+    Measure(Command),
+    /// Check, on a table of its own, that no acknowledged write is lost and no row is torn
+    Verify(Verify),
 }
 
 #[derive(Debug, Subcommand)]
@@ -23,11 +31,17 @@ pub(crate) enum Command {
 }
 
 #[derive(Debug, clap::Args)]
-pub(crate) struct Common {
+pub(crate) struct Nodes {
     /// Addresses of the cluster's nodes
     #[arg(long, value_name = "HOST:PORT", value_delimiter = ',', env = "WIDECOL_CONNECT")]
     #[arg(default_value = widecol_client::DEFAULT_ADDRESS)]
     pub connect: Vec<String>,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Common {
+    #[command(flatten)]
+    pub nodes: Nodes,
     /// One of YCSB's core workloads, a to f, or a YCSB workload file
     #[arg(long, value_name = "a..f|FILE", default_value = "a")]
     workload: String,
@@ -73,6 +87,24 @@ pub(crate) struct Run {
     /// Stop after this many operations [default: 100000, or no limit with --seconds]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=MAX_COUNT))]
     operations: Option<u64>,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Verify {
+    #[command(flatten)]
+    pub nodes: Nodes,
+    /// How long to write and read, before every link is read back
+    #[arg(long, value_name = "S", default_value_t = 60, value_parser = value_parser!(u64).range(1..=MAX_SECONDS))]
+    pub seconds: u64,
+    /// The most operations in flight, and the number of lists
+    #[arg(long, value_name = "C", default_value_t = 32, value_parser = value_parser!(u64).range(1..=MAX_CONCURRENCY))]
+    pub concurrency: u64,
+    /// Start at most this many operations a second [default: as fast as possible]
+    #[arg(long, value_name = "RATE", value_parser = value_parser!(u64).range(1..=MAX_COUNT))]
+    pub target: Option<u64>,
+    /// Print the report as JSON
+    #[arg(long)]
+    pub json: bool,
 }
 
 fn parse_property(text: &str) -> Result<(String, String)> {

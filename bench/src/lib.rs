@@ -1,4 +1,4 @@
-//! `widecol bench`: loads and runs YCSB's core workloads. The manual is docs/bench.md.
+//! `widecol bench`: loads and runs YCSB's core workloads, and checks guarantees (`verify`). The manual is docs/bench.md.
 //!
 //! This crate is internal, and its Rust API may change in any release. `workload` says what to do, `generator` draws
 //! the operations, `driver` paces and times them, and `session` carries them out on a `database`.
@@ -17,13 +17,14 @@ mod tests;
 pub mod verify;
 mod workload;
 
+use std::fmt::Display;
 use std::io::Write;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
 pub use args::Args;
-use args::Command;
+use args::{Command, Job};
 use database::{Database, Widecol};
 use driver::Plan;
 use report::{Report, WorkloadReport};
@@ -32,13 +33,21 @@ use workload::Workload;
 
 /// Runs the command and prints its report. It is an error if any operation failed.
 pub async fn run(args: Args) -> Result<()> {
-    let workload = args.command.workload(|warning| eprintln!("warning: {warning}"))?;
-    let common = args.command.common();
-    let database = Widecol::open(&common.connect, &workload.table, &workload.family).await?;
-    let report = measure(&args.command, workload, database).await?;
-    let text = if common.json { serde_json::to_string_pretty(&report)? } else { report.to_string() };
-    writeln!(std::io::stdout(), "{text}").context("cannot print the report")?;
+    let command = match args.job {
+        Job::Measure(command) => command,
+        Job::Verify(args) => return verify::run(args).await,
+    };
+    let workload = command.workload(|warning| eprintln!("warning: {warning}"))?;
+    let common = command.common();
+    let database = Widecol::open(&common.nodes.connect, &workload.table, &workload.family).await?;
+    let report = measure(&command, workload, database).await?;
+    print(&report, common.json)?;
     report.verdict()
+}
+
+fn print(report: &(impl Display + serde::Serialize), as_json: bool) -> Result<()> {
+    let text = if as_json { serde_json::to_string_pretty(report)? } else { report.to_string() };
+    writeln!(std::io::stdout(), "{text}").context("cannot print the report")
 }
 
 async fn measure(command: &Command, workload: Workload, database: impl Database) -> Result<Report> {

@@ -12,12 +12,12 @@ const FIRST_KEY: &str = "user6284781860667377211";
 
 #[derive(Debug, Parser)]
 struct Cli {
-    #[command(flatten)]
-    args: Args,
+    #[command(subcommand)]
+    command: Command,
 }
 
 fn parse(line: &str) -> Result<Command, clap::Error> {
-    Ok(Cli::try_parse_from(["bench"].into_iter().chain(line.split(' ')))?.args.command)
+    Ok(Cli::try_parse_from(["bench"].into_iter().chain(line.split(' ')))?.command)
 }
 
 fn workload(line: &str) -> Result<Workload> {

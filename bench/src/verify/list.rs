@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::{Cell, FAMILIES, Finding, cells, describe, scattered};
 
-const LINKS_PER_READ: u64 = 500;
+pub(super) const LINKS_PER_READ: u64 = 500;
 const PREVIOUS: (&str, &[u8]) = (FAMILIES[0], b"previous");
 const NOISE: (&str, &[u8]) = (FAMILIES[1], b"noise");
 
@@ -50,13 +50,17 @@ impl List {
         while !numbers.is_empty() {
             let part = numbers.end.saturating_sub(LINKS_PER_READ).max(numbers.start)..numbers.end;
             numbers.end = part.start;
-            let rows = table.multi_get(part.clone().rev().map(|number| self.key(number))).await?;
-            let verdict = part.rev().zip(&rows).try_for_each(|(number, row)| self.check(number, &cells(row.as_ref())));
-            if verdict.is_err() {
-                return Ok(verdict);
+            if let Some(highest) = self.read(table, part).await?.pop() {
+                return Ok(Err(highest));
             }
         }
         Ok(Ok(()))
+    }
+
+    /// Reads acknowledged links all at once, and gives those that are wrong.
+    pub(super) async fn read(&self, table: &Table, numbers: Range<u64>) -> Result<Vec<Finding>> {
+        let rows = table.multi_get(numbers.clone().map(|number| self.key(number))).await?;
+        Ok(numbers.zip(&rows).filter_map(|(number, row)| self.check(number, &cells(row.as_ref())).err()).collect())
     }
 
     /// Checks what a read found of a link that must exist.

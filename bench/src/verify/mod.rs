@@ -1,6 +1,8 @@
 //! Workloads whose data is its own checker: linked lists show a lost write, and wide rows a torn one.
 
+mod command;
 mod list;
+mod report;
 pub mod wide;
 
 use std::fmt;
@@ -8,6 +10,7 @@ use std::fmt;
 use widecol_client::Row;
 use xxhash_rust::xxh3::xxh3_64;
 
+pub(crate) use command::run;
 pub use list::List;
 
 /// The families that the workloads need.
