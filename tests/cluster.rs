@@ -9,8 +9,8 @@ mod load;
 mod members;
 mod outages;
 #[path = "peers/stores.rs"]
-mod peers;
+pub mod peers;
 mod regions;
 mod shell;
 mod snapshots;
-mod store;
+pub mod store;

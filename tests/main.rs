@@ -6,6 +6,7 @@ mod bench;
 mod checks;
 mod client;
 mod cluster;
+mod faults;
 mod filters;
 mod grpc;
 mod process;

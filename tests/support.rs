@@ -17,7 +17,13 @@ pub const HANG_LIMIT: Duration = Duration::from_secs(120);
 
 /// The binary, unaffected by the caller's settings and time zone.
 pub fn widecol() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_widecol"));
+    launch(&[])
+}
+
+fn launch(launcher: &[String]) -> Command {
+    let mut words = launcher.iter().map(String::as_str).chain([env!("CARGO_BIN_EXE_widecol")]);
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words);
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("WIDECOL_")) {
         command.env_remove(name);
     }
@@ -91,6 +97,8 @@ pub struct Server {
     /// For the next start.
     pub flags: Vec<String>,
     pub variables: Vec<(&'static str, String)>,
+    /// A command that becomes the one that follows it, as `nsenter` does.
+    pub launcher: Vec<String>,
     directory: TempDir,
     child: Option<Child>,
 }
@@ -100,7 +108,8 @@ impl Server {
     pub fn new(flags: &[&str]) -> Self {
         let (host, port) = own_ports();
         let (address, flags) = (format!("{host}:{port}"), flags.iter().map(ToString::to_string).collect());
-        Self { address, flags, variables: Vec::new(), directory: TempDir::new().unwrap(), child: None }
+        let directory = TempDir::new().unwrap();
+        Self { address, flags, variables: Vec::new(), launcher: Vec::new(), directory, child: None }
     }
 
     pub fn start(flags: &[&str]) -> Self {
@@ -139,7 +148,7 @@ impl Server {
     pub fn spawn(&mut self, subcommand: &str) {
         assert!(self.child.is_none(), "the server is still running");
         let [output, log] = ["output", "log"].map(|name| File::create(self.directory.path().join(name)).unwrap());
-        let mut command = widecol();
+        let mut command = launch(&self.launcher);
         command.args([subcommand, "--listen", &self.address, "--data"]).arg(self.data()).args(&self.flags);
         self.child = Some(command.envs(self.variables.clone()).stdout(output).stderr(log).spawn().unwrap());
     }
@@ -159,6 +168,11 @@ impl Server {
             assert_eq!(status.code(), Some(1), "{}", self.log());
             Some(Err(self.log()))
         })
+    }
+
+    /// Whether it has ended without being killed or stopped.
+    pub fn has_exited(&mut self) -> bool {
+        self.child.as_mut().is_some_and(|child| child.try_wait().unwrap().is_some())
     }
 
     /// Removes all that the stopped server has on its own disk.

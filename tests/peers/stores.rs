@@ -17,14 +17,25 @@ const BUCKET: &str = "widecol";
 
 pub struct Minio {
     process: Option<Peer>,
+    host: &'static str,
     port: u16,
     directory: TempDir,
 }
 
 impl Minio {
+    /// For a test that starts it where there is no way to a registry.
+    pub fn install() {
+        assert!(script().args(["install", "minio"]).status().unwrap().success(), "cannot install MinIO");
+    }
+
     /// Returns when the bucket exists.
     pub fn start() -> Self {
-        let mut minio = Self { process: None, port: free_port(), directory: tempfile::tempdir().unwrap() };
+        Self::start_on("127.0.0.1")
+    }
+
+    /// On an address in a network namespace of the test's own.
+    pub fn start_on(host: &'static str) -> Self {
+        let mut minio = Self { process: None, host, port: free_port(), directory: tempfile::tempdir().unwrap() };
         minio.launch(&["--request", "PUT"]);
         minio
     }
@@ -42,7 +53,7 @@ impl Minio {
             ("AWS_SECRET_ACCESS_KEY", "testtest".into()),
             ("AWS_SESSION_TOKEN", String::new()),
             ("AWS_REGION", "us-east-1".into()),
-            ("NO_PROXY", "127.0.0.1".into()),
+            ("NO_PROXY", self.host.into()),
         ]
     }
 
@@ -58,7 +69,7 @@ impl Minio {
     }
 
     fn endpoint(&self) -> String {
-        format!("http://127.0.0.1:{}", self.port)
+        format!("http://{}:{}", self.host, self.port)
     }
 
     /// Waits until a request to the bucket succeeds.
@@ -66,7 +77,8 @@ impl Minio {
         let mut curl = Command::new("curl");
         curl.args(["--silent", "--fail", "--noproxy", "*", "--max-time", "30", "--user", "test:testtest"]);
         curl.args(["--aws-sigv4", "aws:amz:us-east-1:s3"]).args(request).arg(format!("{}/{BUCKET}", self.endpoint()));
-        let peer = self.process.insert(Peer::spawn("minio", self.directory.path(), self.port, ""));
+        let peer =
+            self.process.insert(Peer::spawn("minio", self.directory.path(), self.port, ("PEER_HOST", self.host)));
         peer.wait_until(|_| curl.output().expect("curl must be installed").status.success());
     }
 }
@@ -121,7 +133,7 @@ impl Hdfs {
     }
 
     fn spawn(&self, role: &str, index: usize) -> Peer {
-        Peer::spawn(role, &self.directory.path().join(format!("{role}-{index}")), self.port, &self.settings)
+        Peer::spawn(role, &self.directory.path().join(format!("{role}-{index}")), self.port, ("SITE", &self.settings))
     }
 }
 
@@ -131,10 +143,9 @@ struct Peer {
 }
 
 impl Peer {
-    fn spawn(role: &str, directory: &Path, port: u16, settings: &str) -> Self {
-        let mut scripts = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().map(|root| root.join("tests/peers/peer"));
-        let mut command = Command::new(scripts.find(|script| script.exists()).unwrap());
-        command.arg(role).arg(directory).env("PEER_PORT", port.to_string()).env("SITE", settings);
+    fn spawn(role: &str, directory: &Path, port: u16, (variable, value): (&str, &str)) -> Self {
+        let mut command = script();
+        command.arg(role).arg(directory).env("PEER_PORT", port.to_string()).env(variable, value);
         // These live for a minute, so they gain more from a quick start than from the optimising compiler.
         command.env("JDK_JAVA_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC");
         fs::create_dir_all(directory).unwrap();
@@ -163,6 +174,11 @@ impl Drop for Peer {
         self.child.kill().ok();
         self.child.wait().ok();
     }
+}
+
+fn script() -> Command {
+    let mut scripts = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().map(|root| root.join("tests/peers/peer"));
+    Command::new(scripts.find(|script| script.exists()).unwrap())
 }
 
 fn free_port() -> u16 {

@@ -1,0 +1,174 @@
+//! Draws the faults from a seed, in rounds. Those of a round overlap, and each has a victim of its own.
+
+use std::time::Duration;
+
+use rand::rngs::StdRng;
+use rand::seq::SliceRandom;
+use rand::{Rng, SeedableRng};
+
+use super::cluster::NODES;
+use super::network::{Filter, Peer};
+
+/// Long enough for a server to be declared dead, and for its successor to wait out the read lease and serve.
+const LONG_SECONDS: std::ops::Range<f64> = 7.0..11.0;
+const SHORT_SECONDS: std::ops::Range<f64> = 0.1..7.0;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    /// `kill -9`, and a restart.
+    Kill,
+    KillAll,
+    /// SIGSTOP, and SIGCONT.
+    Freeze,
+    /// From the other nodes. Clients and the storage still reach it, so only the fence keeps it from answering.
+    Isolate,
+    /// From everything.
+    Unplug,
+    /// From one other node.
+    CutLink,
+    /// One way: it hears no other node.
+    Deaf,
+    /// One way: no other node hears it.
+    Mute,
+    /// One way: clients' requests arrive, and the replies do not.
+    LoseReplies,
+    /// Connections with other nodes are reset, so it looks dead at once though it is serving.
+    Reset,
+    /// A third of all its packets are lost.
+    Lossy,
+    CutStorage,
+    /// One way: its calls to the storage take effect, and it does not learn that.
+    LoseStorageReplies,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fault {
+    pub kind: Kind,
+    pub victim: usize,
+    /// The far end of a cut link.
+    other: usize,
+    begin: Duration,
+    end: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    Begin,
+    End,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Round {
+    faults: Vec<Fault>,
+    /// If not, the next round may hit the recovery.
+    pub awaits_recovery: bool,
+    pub calm: Duration,
+}
+
+pub struct Schedule {
+    random: StdRng,
+    kinds: Vec<Kind>,
+    /// Kinds are dealt from a shuffled deck, so that a short run has them all.
+    deck: Vec<Kind>,
+    dealt: usize,
+}
+
+impl Schedule {
+    pub fn new(seed: u64, is_storage_remote: bool) -> Self {
+        use Kind::*;
+        let mut kinds =
+            vec![Kill, Kill, KillAll, Freeze, Freeze, Isolate, Unplug, CutLink, Deaf, Mute, LoseReplies, Reset, Lossy];
+        if is_storage_remote {
+            kinds.extend([CutStorage, LoseStorageReplies]);
+        }
+        Self { random: StdRng::seed_from_u64(seed), kinds, deck: Vec::new(), dealt: 0 }
+    }
+
+    pub fn has_used_every_kind(&self) -> bool {
+        self.dealt >= self.kinds.len()
+    }
+
+    /// Some rounds begin with the active master, if there is one.
+    pub fn next_round(&mut self, active_master: impl FnOnce() -> Option<usize>) -> Round {
+        let mut victims = Vec::from_iter(0..NODES);
+        victims.shuffle(&mut self.random);
+        if let Some(master) = self.random.random_ratio(1, 3).then(active_master).flatten() {
+            victims.sort_by_key(|&node| node != master);
+        }
+        let (mut faults, mut begin) = (Vec::<Fault>::new(), Duration::ZERO);
+        for &victim in &victims[..self.random.random_range(1..=3)] {
+            let (kind, other) = (self.deal(), (victim + self.random.random_range(1..NODES)) % NODES);
+            let mut length = self.seconds(if self.dealt.is_multiple_of(2) { LONG_SECONDS } else { SHORT_SECONDS });
+            if kind == Kind::KillAll {
+                // It leaves no victim for another fault, and nothing happens while it lasts.
+                (begin, length) = (faults.iter().map(|fault| fault.end).max().unwrap_or(begin), length / 10);
+            }
+            faults.push(Fault { kind, victim, other, begin, end: begin + length });
+            begin += self.seconds(0.0..3.0) + if kind == Kind::KillAll { length } else { Duration::ZERO };
+        }
+        Round { faults, awaits_recovery: self.random.random(), calm: self.seconds(0.0..4.0) }
+    }
+
+    fn deal(&mut self) -> Kind {
+        if self.deck.is_empty() {
+            self.deck.clone_from(&self.kinds);
+            self.deck.shuffle(&mut self.random);
+        }
+        self.dealt += 1;
+        self.deck.pop().unwrap()
+    }
+
+    fn seconds(&mut self, range: std::ops::Range<f64>) -> Duration {
+        Duration::from_secs_f64(self.random.random_range(range))
+    }
+}
+
+impl Round {
+    /// In order, each with its time since the round began.
+    pub fn timeline(&self) -> Vec<(Duration, Change, &Fault)> {
+        let changes =
+            self.faults.iter().flat_map(|fault| [(fault.begin, Change::Begin, fault), (fault.end, Change::End, fault)]);
+        let mut timeline = Vec::from_iter(changes);
+        timeline.sort_by_key(|&(at, ..)| at);
+        timeline
+    }
+}
+
+impl Fault {
+    /// For a fault of the network.
+    pub fn filter(&self) -> Filter {
+        const DROP: Option<&str> = Some("drop");
+        const RESET: Option<&str> = Some("tcp flags & rst == 0 reject with tcp reset");
+        const LOSSY: Option<&str> = Some("numgen random mod 3 == 0 drop");
+        let nodes = Vec::from_iter((0..NODES).filter(|&node| node != self.victim).map(Peer::Node));
+        let all = [&nodes[..], &[Peer::Clients, Peer::Storage]].concat();
+        let (peers, inbound, outbound) = match self.kind {
+            Kind::Isolate => (nodes, DROP, DROP),
+            Kind::Unplug => (all, DROP, DROP),
+            Kind::CutLink => (vec![Peer::Node(self.other)], DROP, DROP),
+            Kind::Deaf => (nodes, DROP, None),
+            Kind::Mute => (nodes, None, DROP),
+            Kind::LoseReplies => (vec![Peer::Clients], None, DROP),
+            Kind::Reset => (nodes, RESET, RESET),
+            Kind::Lossy => (all, LOSSY, LOSSY),
+            Kind::CutStorage => (vec![Peer::Storage], DROP, DROP),
+            Kind::LoseStorageReplies => (vec![Peer::Storage], DROP, None),
+            Kind::Kill | Kind::KillAll | Kind::Freeze => unreachable!("{self:?} is a fault of a process"),
+        };
+        Filter { peers, inbound, outbound }
+    }
+}
+
+#[test]
+fn a_seed_gives_one_schedule_in_which_no_node_has_two_faults_at_once() {
+    let [mut first, mut second] = [(); 2].map(|()| Schedule::new(7, true));
+    for _ in 0..1000 {
+        let (round, mut is_hit) = (first.next_round(|| Some(1)), [false; NODES]);
+        assert_eq!(round, second.next_round(|| Some(1)));
+        for (_, change, fault) in round.timeline() {
+            for node in (0..NODES).filter(|&node| node == fault.victim || fault.kind == Kind::KillAll) {
+                assert_eq!(std::mem::replace(&mut is_hit[node], change == Change::Begin), change == Change::End);
+            }
+        }
+    }
+}
