@@ -30,7 +30,8 @@ use schedule::{Change, Schedule};
 /// Impatient clients leave writes in doubt and keep the load up; patient ones retry across a whole failover.
 const CLIENT_TIMEOUTS: [Duration; 4] =
     [Duration::from_millis(300), Duration::from_secs(1), Duration::from_secs(3), Duration::from_secs(30)];
-const WORKERS_PER_CLIENT: usize = 8;
+const WORKERS_PER_CLIENT: usize = 7;
+const READING_CLIENTS: usize = 4;
 /// A worker rests for up to this long after each operation, which holds the whole test to about half a core.
 const LONGEST_REST: Duration = Duration::from_millis(50);
 const LONGEST_REST_ON_S3: Duration = Duration::from_millis(150);
@@ -74,7 +75,7 @@ fn run(store: Store) {
             && schedule.has_used_every_kind();
         // Not only at the end, since a later kill would cure a cluster that is stuck.
         if round.awaits_recovery || is_last {
-            longest_recovery = longest_recovery.max(cluster.wait_until_available(&checks));
+            longest_recovery = longest_recovery.max(chores.pause(|| cluster.wait_until_available(&checks)));
         }
         assert_eq!(checks.violation(), None);
         if is_last {
@@ -87,7 +88,8 @@ fn run(store: Store) {
     let tally = runtime.block_on(checks.finish(&cluster.connect(HANG_LIMIT))).unwrap();
     cluster.assert_none_has_exited();
 
-    println!("{} faults in {elapsed:.0?}: {faults:?}", faults.values().sum::<u64>());
+    let storage = if is_on_s3 { "MinIO" } else { "a directory" };
+    println!("{} faults in {elapsed:.0?} on {storage}: {faults:?}", faults.values().sum::<u64>());
     println!("Servers declared dead: {:?}", cluster.deaths());
     println!("Fully available at most {longest_recovery:.1?} after the faults stopped");
     println!("Admin calls that succeeded: {:?}\n{tally}", chores.done());
@@ -111,14 +113,17 @@ fn start_load(
     };
     runtime.block_on(checks.create_tables(&admin, with_probe)).unwrap();
     let (chores, mut load) = (Chores::new(checks.tables(), cluster.addresses()), JoinSet::new());
-    for timeout in CLIENT_TIMEOUTS {
-        let client = cluster.connect(timeout);
-        for number in 0..WORKERS_PER_CLIENT {
-            // Only a client that is not held up by a write will ask a server that has been replaced.
-            let work = work(checks.clone(), client.clone(), number == 0, rest, StdRng::from_rng(&mut random));
+    let mut add_workers = |client: Client, count, is_read_only| {
+        for _ in 0..count {
+            let work = work(checks.clone(), client.clone(), is_read_only, rest, StdRng::from_rng(&mut random));
             load.spawn_on(work, runtime.handle());
         }
-        load.spawn_on(chores.clone().run(client.admin(), StdRng::from_rng(&mut random)), runtime.handle());
+    };
+    CLIENT_TIMEOUTS.into_iter().for_each(|timeout| add_workers(cluster.connect(timeout), WORKERS_PER_CLIENT, false));
+    // A write that waits makes its client look for new routes. These keep asking a server that has been replaced.
+    (0..READING_CLIENTS).for_each(|_| add_workers(cluster.connect(CLIENT_TIMEOUTS[0]), 1, true));
+    for timeout in CLIENT_TIMEOUTS {
+        load.spawn_on(chores.clone().run(admin.with_timeout(timeout), StdRng::from_rng(&mut random)), runtime.handle());
     }
     (chores, load)
 }

@@ -1,6 +1,7 @@
 //! Keeps the regions changing, with admin calls that may fail for any reason but a bug or damage.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -33,11 +34,21 @@ pub struct Chores {
     tables: Vec<String>,
     servers: Vec<String>,
     done: Mutex<BTreeMap<Chore, u64>>,
+    is_paused: AtomicBool,
 }
 
 impl Chores {
     pub fn new<'a>(tables: impl Iterator<Item = &'a str>, servers: Vec<String>) -> Arc<Self> {
-        Arc::new(Self { tables: tables.map(String::from).collect(), servers, done: Mutex::default() })
+        let tables = tables.map(String::from).collect();
+        Arc::new(Self { tables, servers, done: Mutex::default(), is_paused: AtomicBool::new(false) })
+    }
+
+    /// Begins no call during `work`.
+    pub fn pause<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.is_paused.store(true, Relaxed);
+        let outcome = work();
+        self.is_paused.store(false, Relaxed);
+        outcome
     }
 
     pub fn done(&self) -> BTreeMap<Chore, u64> {
@@ -46,6 +57,10 @@ impl Chores {
 
     pub async fn run(self: Arc<Self>, admin: Admin, mut random: StdRng) {
         loop {
+            tokio::time::sleep(LONGEST_REST.mul_f64(random.random())).await;
+            if self.is_paused.load(Relaxed) {
+                continue;
+            }
             let untried = KINDS.into_iter().find(|chore| !self.done().contains_key(chore));
             let chore = untried.unwrap_or(*KINDS.choose(&mut random).unwrap());
             let outcome = tokio::time::timeout(2 * HANG_LIMIT, self.perform(chore, &admin, &mut random)).await;
@@ -58,7 +73,6 @@ impl Chores {
                     );
                 }
             }
-            tokio::time::sleep(LONGEST_REST.mul_f64(random.random())).await;
         }
     }
 

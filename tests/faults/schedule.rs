@@ -37,6 +37,8 @@ pub enum Kind {
     /// A third of all its packets are lost.
     Lossy,
     CutStorage,
+    /// From all but the clients. It cannot learn that it has been fenced, so only its read lease stops it.
+    Strand,
     /// One way: its calls to the storage take effect, and it does not learn that.
     LoseStorageReplies,
 }
@@ -79,7 +81,7 @@ impl Schedule {
         let mut kinds =
             vec![Kill, Kill, KillAll, Freeze, Freeze, Isolate, Unplug, CutLink, Deaf, Mute, LoseReplies, Reset, Lossy];
         if is_storage_remote {
-            kinds.extend([CutStorage, LoseStorageReplies]);
+            kinds.extend([CutStorage, Strand, LoseStorageReplies]);
         }
         Self { random: StdRng::seed_from_u64(seed), kinds, deck: Vec::new(), dealt: 0 }
     }
@@ -106,7 +108,7 @@ impl Schedule {
             faults.push(Fault { kind, victim, other, begin, end: begin + length });
             begin += self.seconds(0.0..3.0) + if kind == Kind::KillAll { length } else { Duration::ZERO };
         }
-        Round { faults, awaits_recovery: self.random.random(), calm: self.seconds(0.0..4.0) }
+        Round { faults, awaits_recovery: self.random.random_ratio(1, 3), calm: self.seconds(0.0..4.0) }
     }
 
     fn deal(&mut self) -> Kind {
@@ -152,6 +154,7 @@ impl Fault {
             Kind::Reset => (nodes, RESET, RESET),
             Kind::Lossy => (all, LOSSY, LOSSY),
             Kind::CutStorage => (vec![Peer::Storage], DROP, DROP),
+            Kind::Strand => ([nodes, vec![Peer::Storage]].concat(), DROP, DROP),
             Kind::LoseStorageReplies => (vec![Peer::Storage], DROP, None),
             Kind::Kill | Kind::KillAll | Kind::Freeze => unreachable!("{self:?} is a fault of a process"),
         };
