@@ -9,6 +9,8 @@ mod cluster;
 mod faults;
 mod filters;
 mod grpc;
+#[cfg(target_os = "linux")]
+mod overload;
 mod process;
 mod schema;
 mod shell;

@@ -208,6 +208,10 @@ impl Server {
         kill_process(Pid::from_child(self.child.as_ref().expect("the server is running")), Signal::CONT).unwrap();
     }
 
+    pub fn pid(&self) -> u32 {
+        self.child.as_ref().expect("the server is running").id()
+    }
+
     pub fn data(&self) -> PathBuf {
         self.directory.path().join("data")
     }

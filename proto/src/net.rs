@@ -17,9 +17,9 @@ pub const DEFAULT_ADDRESS: &str = "127.0.0.1:16020";
 
 pub const STREAM_WINDOW_BYTES: u32 = 4 << 20;
 /// Far above one stream's window, so that a few unread streams do not stall the others.
-pub const CONNECTION_WINDOW_BYTES: u32 = 64 << 20;
+const CONNECTION_WINDOW_BYTES: u32 = 64 << 20;
 /// Large frames nearly double the rate of big pages.
-pub const MAX_FRAME_BYTES: u32 = 256 << 10;
+const MAX_FRAME_BYTES: u32 = 256 << 10;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Together about as long as the master takes to replace a frozen server.

@@ -9,6 +9,7 @@ use widecol_storage::Env;
 use widecol_storage::names::HFileName;
 
 use crate::Metrics;
+use crate::block_room::BlockRoom;
 use crate::compaction::Pacer;
 use crate::hfile::BlockCache;
 use crate::result_room::ResultRoom;
@@ -18,6 +19,7 @@ const MAX_RELEASED_FILES: usize = 10_000;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
+    /// Reads under way may hold a tenth as much again.
     pub block_cache_bytes: u64,
     /// While it replays a log, the engine flushes by itself to keep memstores below this.
     pub replay_memory_bytes: u64,
@@ -39,6 +41,7 @@ pub struct Engine {
     pub settings: Settings,
     pub metrics: Metrics,
     pub(crate) cache: BlockCache,
+    pub(crate) block_room: BlockRoom,
     pub(crate) pacer: Pacer,
     pub(crate) result_room: ResultRoom,
     /// Raised to have every region flush what it has now, so that the log can be deleted.
@@ -52,6 +55,7 @@ impl Engine {
     pub fn new(env: Env, settings: Settings, metrics: Metrics) -> Arc<Self> {
         Arc::new(Self {
             cache: BlockCache::new(settings.block_cache_bytes),
+            block_room: BlockRoom::new(settings.block_cache_bytes / 10),
             pacer: Pacer::new(settings.compaction_bytes_per_second),
             result_room: ResultRoom::new(settings.max_edit_bytes),
             flush_round: AtomicU64::new(0),

@@ -5,6 +5,7 @@
 //!
 //! This crate is internal: its API may change in any release.
 
+mod block_room;
 mod cell;
 mod compaction;
 mod edit;

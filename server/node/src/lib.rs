@@ -2,6 +2,7 @@
 //!
 //! This crate is internal: its API may change in any release.
 
+mod ballast;
 mod config;
 mod data_dir;
 mod http;

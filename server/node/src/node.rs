@@ -1,12 +1,13 @@
 //! Wires a master and a region server behind one stream of connections. A simulation runs exactly this.
 
 use std::io;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use futures::Stream;
 use futures::future::OptionFuture;
+use futures::{Stream, StreamExt, stream};
 use prometheus_client::registry::Registry;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::task::AbortOnDropHandle;
@@ -17,9 +18,9 @@ use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 use widecol_coordination::RaftDisk;
 use widecol_master::HMaster;
-use widecol_proto::net::{CONNECTION_WINDOW_BYTES, Connector, MAX_FRAME_BYTES, STREAM_WINDOW_BYTES};
+use widecol_proto::net::Connector;
 use widecol_proto::v1::{admin_server, data_server};
-use widecol_regionserver::RegionServer;
+use widecol_regionserver::{Connections, RegionServer};
 use widecol_storage::Env;
 
 use crate::{Role, Settings, http};
@@ -28,6 +29,8 @@ const STARTUP_POLL: Duration = Duration::from_millis(2);
 const HEALTH_POLL: Duration = Duration::from_millis(500);
 /// Frees what a vanished client held.
 const PING_INTERVAL: Duration = Duration::from_secs(60);
+/// On one connection. A client keeps further calls waiting.
+const MAX_STREAMS: u32 = 1024;
 
 /// What a node takes from outside, beyond its settings and its connections.
 pub struct Surroundings {
@@ -42,7 +45,7 @@ pub struct Surroundings {
 pub struct Node {
     roles: Roles,
     health: HealthReporter,
-    _tasks: [AbortOnDropHandle<()>; 2],
+    _tasks: [AbortOnDropHandle<()>; 3],
 }
 
 #[derive(Clone)]
@@ -65,6 +68,7 @@ impl Node {
         let server_settings = settings.region_server(&address, node_id);
         let master_settings = settings.master(address, server_settings.request_limit_bytes());
         let mut registry = Registry::with_prefix("widecol");
+        let accounts = Connections::new(&server_settings, &mut registry);
         let master = HMaster::start(env.clone(), master_settings, raft_disk, connector.clone(), &mut registry).await?;
         let start = || RegionServer::start(env, server_settings, &connector, &mut registry);
         let roles = Roles { master, region_server: (settings.role != Some(Role::Master)).then(start).transpose()? };
@@ -83,25 +87,15 @@ impl Node {
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?);
         if let Some(server) = &roles.region_server {
-            grpc = grpc.add_service(server.data_service()).add_service(server.host_service());
+            grpc = grpc.add_service(server.clone()).add_service(server.host_service());
         }
         let probed = roles.clone();
         let routes = Routes::from(http::add_routes(grpc.into_axum_router(), registry, move || probed.is_ready()));
-        let serving = Server::builder()
-            .accept_http1(true)
-            .initial_stream_window_size(STREAM_WINDOW_BYTES)
-            .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-            .max_frame_size(MAX_FRAME_BYTES)
-            .http2_keepalive_interval(Some(PING_INTERVAL))
-            .add_routes(routes)
-            .serve_with_incoming(connections);
-
-        let serve = async {
-            if let Err(error) = serving.await {
-                tracing::error!("the listener has stopped: {error}");
-            }
-        };
-        let tasks = [tokio::spawn(serve), tokio::spawn(roles.clone().keep_reporting_health(health.clone()))];
+        let tasks = [
+            tokio::spawn(serve(connections, accounts.clone(), routes.prepare())),
+            tokio::spawn(accounts.keep_sweeping()),
+            tokio::spawn(roles.clone().keep_reporting_health(health.clone())),
+        ];
         Ok(Self { roles, health, _tasks: tasks.map(AbortOnDropHandle::new) })
     }
 
@@ -139,6 +133,29 @@ impl Node {
         master.hand_over().await;
         master.shut_down().await;
         Ok(left.unwrap_or(Ok(()))?)
+    }
+}
+
+/// Frames stay at HTTP/2's 16 KiB, because a connection keeps a buffer for the largest that it has received.
+async fn serve<C>(sockets: impl Stream<Item = io::Result<C>>, connections: Arc<Connections>, routes: Routes)
+where
+    C: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+{
+    let mut sockets = pin!(sockets);
+    while let Some(socket) = sockets.next().await {
+        let Ok(connection) = socket.map(|socket| connections.accept(socket)) else { continue };
+        let (connection_window_bytes, stream_window_bytes) = connection.window_bytes();
+        // A server for each, so that each has windows of its own. This returns once the connection has its task.
+        let started = Server::builder()
+            .accept_http1(true)
+            .initial_connection_window_size(connection_window_bytes)
+            .initial_stream_window_size(stream_window_bytes)
+            .max_concurrent_streams(MAX_STREAMS)
+            .http2_keepalive_interval(Some(PING_INTERVAL))
+            .serve_with_incoming(routes.clone(), stream::iter([io::Result::Ok(connection)]));
+        if let Err(error) = started.await {
+            tracing::error!("cannot serve a connection: {error}");
+        }
     }
 }
 

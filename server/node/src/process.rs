@@ -10,6 +10,7 @@ use futures::{StreamExt, stream};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
+use tokio_util::task::AbortOnDropHandle;
 use tonic::transport::server::TcpIncoming;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
@@ -17,6 +18,7 @@ use tracing_subscriber::prelude::*;
 use widecol_proto::net::{Connecting, Connector, TcpConnector};
 use widecol_storage::{Env, Executor, Random, SystemClock};
 
+use crate::ballast::Ballast;
 use crate::data_dir::DataDir;
 use crate::{Node, RaftDisk, Settings, Surroundings, storage};
 
@@ -28,12 +30,15 @@ pub struct Process {
     /// Where others reach the node.
     pub address: String,
     _data_dir: DataDir,
+    _ballast: AbortOnDropHandle<()>,
 }
 
 impl Process {
     /// Flushes and compactions run on `background`, and all else on the current runtime.
     pub async fn start(settings: &Settings, background: Handle) -> Result<Self> {
-        raise_descriptor_limit();
+        let settings = &Settings { max_connections: fit_descriptors(settings.max_connections), ..settings.clone() };
+        #[cfg(target_os = "linux")]
+        fit_page_size(settings.memory_bytes());
         let random = Random::from_entropy();
         let data_dir = DataDir::lock(&settings.data, &random).await?;
         let (mut listeners, mut bound) = (Vec::new(), Vec::new());
@@ -78,17 +83,34 @@ impl Process {
         };
         let starting = Node::start(settings, surroundings, connections);
         let node = starting.await.with_context(|| format!("cannot start on {}", settings.data.display()))?;
-        Ok(Self { node, address, _data_dir: data_dir })
+        let ballast = tokio::spawn(Ballast::new(&settings.data, settings.disk_reserve).keep());
+        Ok(Self { node, address, _data_dir: data_dir, _ballast: AbortOnDropHandle::new(ballast) })
     }
 }
 
-/// The usual soft limits, 256 and 1,024, are meant for programs that use `select`.
-fn raise_descriptor_limit() {
+/// Raises the limit on descriptors, and gives how many connections fit into half of it. The rest is for files and peers.
+fn fit_descriptors(max_connections: u32) -> u32 {
     /// The most that macOS takes.
-    const WANTED: u64 = 10_240;
-    let limit = getrlimit(Resource::Nofile);
-    let current = limit.current.map(|current| current.max(limit.maximum.map_or(WANTED, |most| most.min(WANTED))));
-    setrlimit(Resource::Nofile, Rlimit { current, ..limit }).ok();
+    const MODEST: u64 = 10_240;
+    for wanted in [MODEST, 2 * u64::from(max_connections)] {
+        let limit = getrlimit(Resource::Nofile);
+        let current = limit.current.map(|current| current.max(limit.maximum.map_or(wanted, |most| most.min(wanted))));
+        setrlimit(Resource::Nofile, Rlimit { current, ..limit }).ok();
+    }
+    let fitting = getrlimit(Resource::Nofile).current.map_or(u64::MAX, |limit| limit / 2);
+    if fitting < u64::from(max_connections) {
+        tracing::info!("the limit on open files leaves room for only {fitting} connections");
+    }
+    fitting.min(max_connections.into()) as u32
+}
+
+/// Huge pages make the allocator faster, but round what each thread holds up by more than a small budget can spare.
+#[cfg(target_os = "linux")]
+fn fit_page_size(budget_bytes: u64) {
+    const HUGE_PAGES_FROM_BYTES: u64 = 1 << 30;
+    if budget_bytes < HUGE_PAGES_FROM_BYTES {
+        rustix::thread::disable_transparent_huge_pages(true).ok();
+    }
 }
 
 /// Lets a node reach itself even if its advertised address works only from outside, as with a mapped port.

@@ -71,6 +71,11 @@ pub struct Settings {
     #[arg(value_parser = size(MIB, GIB))]
     pub max_request_size: u64,
 
+    /// Past this, a new connection takes the place of the one that has been quiet for longest
+    #[arg(long, env = "WIDECOL_MAX_CONNECTIONS", value_name = "N", default_value = "10000", help_heading = TUNING)]
+    #[arg(value_parser = clap::value_parser!(u32).range(64..))]
+    pub max_connections: u32,
+
     /// Past this, the regions that hold the oldest part of the log are flushed
     #[arg(long, env = "WIDECOL_MAX_WAL_SIZE", value_name = "SIZE", default_value = "1GiB", help_heading = TUNING)]
     #[arg(value_parser = size(64 * KIB, 1 << 50))]
@@ -205,6 +210,7 @@ impl Settings {
             split_rate_window: self.balance_period,
             max_cell_bytes: self.max_cell_size as usize,
             max_request_bytes: self.max_request_size,
+            max_connections: self.max_connections as usize,
             max_wal_bytes: self.max_wal_size,
             disk_reserve_bytes: self.disk_reserve,
             scan_lease: self.scan_lease,

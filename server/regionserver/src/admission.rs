@@ -3,16 +3,12 @@
 //! Each limit gives a pressure: 0 up to where slowing begins, and 1 at the limit. Writers are delayed more and more as
 //! the highest pressure rises, wait while it is 1, and are told to come back if that lasts.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::sleep;
-use widecol_proto::v1::MutateRequest;
 use widecol_proto::{Error, ErrorCode, Result};
 
-use crate::Settings;
 use crate::life::Life;
 use crate::regions::Hosted;
 use crate::server::Server;
@@ -21,50 +17,6 @@ const LONGEST_DELAY: Duration = Duration::from_millis(20);
 const MAX_WAITS: u32 = 250;
 const SLOWING_FILES: u64 = 20;
 const MAX_FILES: u64 = 50;
-/// The unit in which requests share their part of the budget.
-const PERMIT_BYTES: u64 = 1024;
-
-/// What a step takes beyond its bytes, on its way from the request to the memstore.
-const STEP_OVERHEAD_BYTES: usize = 256;
-
-pub struct Admission {
-    pub requests: Allowance,
-    /// For the blocks and pages of reads under way. Their requests hold a share of the other, so they cannot wait for it.
-    pub reads: Allowance,
-    pub is_disk_full: AtomicBool,
-}
-
-impl Admission {
-    pub fn new(settings: &Settings) -> Self {
-        let [requests, reads] = [settings.requests_bytes(), settings.reads_bytes()].map(Allowance::new);
-        Self { requests, reads, is_disk_full: false.into() }
-    }
-}
-
-pub struct Allowance {
-    permits: Arc<Semaphore>,
-    total_permits: u32,
-}
-
-impl Allowance {
-    fn new(bytes: u64) -> Self {
-        let total_permits = u32::try_from(bytes / PERMIT_BYTES).unwrap_or(u32::MAX).max(1);
-        Self { permits: Semaphore::new(total_permits as usize).into(), total_permits }
-    }
-
-    /// Waits until so many bytes fit beside those in use.
-    pub async fn reserve(&self, bytes: usize) -> OwnedSemaphorePermit {
-        let permits = (bytes as u64).div_ceil(PERMIT_BYTES).min(self.total_permits.into()) as u32;
-        match self.permits.clone().try_acquire_many_owned(permits) {
-            Ok(permit) => permit,
-            Err(_) => self.permits.clone().acquire_many_owned(permits).await.expect("the semaphore is never closed"),
-        }
-    }
-}
-
-pub fn steps_overhead_bytes(request: &MutateRequest) -> usize {
-    request.steps.len() * STEP_OVERHEAD_BYTES
-}
 
 impl Server {
     pub fn flush_bytes(&self, hosted: &Hosted) -> u64 {
@@ -72,9 +24,9 @@ impl Server {
     }
 
     pub async fn admit_write(&self, life: &Life, hosted: &Hosted) -> Result<()> {
-        if self.admission.is_disk_full.load(Ordering::Relaxed) {
+        if self.is_disk_full.load(Ordering::Relaxed) {
             let message = format!(
-                "the disk has less than {} bytes free (setting disk_reserve), so writes are refused until there is room",
+                "the disk has less than {} bytes to spare (setting disk_reserve), so writes are refused until there is room",
                 self.settings.disk_reserve_bytes
             );
             return Err(Error::new(ErrorCode::DiskFull, message));

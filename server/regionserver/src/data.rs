@@ -2,66 +2,71 @@
 
 use std::sync::Arc;
 
-use futures::future::OptionFuture;
-use prost::Message;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::task::AbortOnDropHandle;
-use tonic::{Request, Response, Streaming};
 use widecol_engine::{Read, Region, Scanner};
 use widecol_proto::limits::{check_mutation, check_range_delete, check_size};
-use widecol_proto::v1::data_server::Data;
+use widecol_proto::v1::call::Request;
+use widecol_proto::v1::reply::Outcome;
 use widecol_proto::v1::{
-    Calls, DeleteRangeRequest, DeleteRangeResponse, GetRequest, MutateRequest, MutateResponse, Page, Resume,
-    ScanRequest,
+    DeleteRangeRequest, DeleteRangeResponse, GetRequest, MutateRequest, MutateResponse, Page, Resume, ScanRequest,
 };
 use widecol_proto::{Error, ErrorCode, Result, packed};
 
-use crate::admission::steps_overhead_bytes;
+use crate::allowance::Charge;
+use crate::connections::Account;
 use crate::life::Life;
 use crate::pins::{Pinned, interrupted};
 use crate::server::Server;
-use crate::{RegionServer, exchange};
+use crate::weight::{SMALL_REPLY_BYTES, Weight};
 
-/// The room that a stream has for unsent replies.
-type Room<'a> = Option<&'a Semaphore>;
+/// Even a tiny budget takes ordinary calls.
+const LEAST_WEIGHT_LIMIT_BYTES: usize = 256 << 10;
 
-#[tonic::async_trait]
-impl Data for RegionServer {
-    async fn get(&self, request: Request<GetRequest>) -> tonic::Result<Response<Page>> {
-        Ok(Response::new(self.0.get(request.into_inner(), None).await?))
-    }
-
-    async fn mutate(&self, request: Request<MutateRequest>) -> tonic::Result<Response<MutateResponse>> {
-        let memory_bytes = request.get_ref().encoded_len() + steps_overhead_bytes(request.get_ref());
-        let _memory = self.0.admission.requests.reserve(memory_bytes).await;
-        Ok(Response::new(self.0.mutate(request.into_inner()).await?))
-    }
-
-    async fn scan(&self, request: Request<ScanRequest>) -> tonic::Result<Response<Page>> {
-        Ok(Response::new(self.0.scan(request.into_inner(), None).await?))
-    }
-
-    async fn delete_range(&self, request: Request<DeleteRangeRequest>) -> tonic::Result<Response<DeleteRangeResponse>> {
-        Ok(Response::new(self.0.delete_range(request.into_inner()).await?))
-    }
-
-    type ExchangeStream = exchange::Outbox;
-
-    async fn exchange(&self, request: Request<Streaming<Calls>>) -> tonic::Result<Response<exchange::Outbox>> {
-        Ok(Response::new(exchange::start(self.0.clone(), request.into_inner())))
-    }
-}
+/// A page with its rows still packed, and the memory for it unless it is small.
+pub type Charged = (Page, Option<Charge>);
 
 impl Server {
-    pub async fn mutate(&self, request: MutateRequest) -> Result<MutateResponse> {
+    pub fn check_weight(&self, weight: Weight) -> Result<Weight> {
+        let limit_bytes = (self.settings.requests_bytes() as usize).max(LEAST_WEIGHT_LIMIT_BYTES);
+        check_size("the request once decoded (setting memory)", weight.bytes, limit_bytes).map(|()| weight)
+    }
+
+    /// The outcome, and the memory for it unless it is small. Encode it at once: unpacked rows take several times that.
+    pub async fn answer(self: &Arc<Self>, request: Option<Request>, account: &Account) -> (Outcome, Option<Charge>) {
+        let answer = match request {
+            Some(Request::Get(request)) => {
+                let is_packed = request.packed;
+                self.get(request, account).await.and_then(|page| finish(page, is_packed))
+            }
+            Some(Request::Scan(request)) => {
+                let is_packed = request.packed;
+                Box::pin(self.scan(request, account)).await.and_then(|page| finish(page, is_packed))
+            }
+            Some(Request::Mutate(request)) => self.mutate(request, account).await,
+            Some(Request::DeleteRange(request)) => {
+                Box::pin(self.delete_range(request)).await.map(|response| (Outcome::RangeDeleted(response), None))
+            }
+            None => Err(Error::invalid("the call has no request that this server knows")),
+        };
+        answer.unwrap_or_else(|error| (Outcome::Error(error), None))
+    }
+
+    async fn mutate(&self, request: MutateRequest, account: &Account) -> Result<(Outcome, Option<Charge>)> {
+        let response = self.apply(request).await.inspect_err(|error| {
+            // The results of appends may be waiting for a connection that has stalled.
+            if error.code() == ErrorCode::Busy {
+                account.pages.note_refusal();
+            }
+        })?;
+        let outcome = Outcome::Mutated(response);
+        let size_bytes = outcome.encoded_len();
+        let charge = if size_bytes > SMALL_REPLY_BYTES { Some(account.pages.reserve(size_bytes).await) } else { None };
+        Ok((outcome, charge))
+    }
+
+    async fn apply(&self, request: MutateRequest) -> Result<MutateResponse> {
         self.metrics.mutations.inc();
         check_mutation(&request, self.settings.max_cell_bytes)?;
-        let limit_bytes = self.settings.requests_bytes() as usize;
-        check_size(
-            "the memory for the mutation's steps (setting memory)",
-            steps_overhead_bytes(&request),
-            limit_bytes,
-        )?;
         let life = self.life()?;
         let hosted = life.regions.find(&request.table, &request.row, false)?;
         hosted.traffic.record(&request.row);
@@ -71,7 +76,7 @@ impl Server {
     }
 
     /// Neither full memstores nor a full disk hold it up: it takes next to no room, and is a way to make some.
-    pub async fn delete_range(&self, request: DeleteRangeRequest) -> Result<DeleteRangeResponse> {
+    async fn delete_range(&self, request: DeleteRangeRequest) -> Result<DeleteRangeResponse> {
         self.metrics.mutations.inc();
         check_range_delete(&request)?;
         let life = self.life()?;
@@ -82,22 +87,25 @@ impl Server {
         response
     }
 
-    pub async fn get(&self, mut request: GetRequest, room: Room<'_>) -> Result<Page> {
+    async fn get(&self, mut request: GetRequest, account: &Account) -> Result<Charged> {
         self.metrics.gets.inc();
-        let (table, pinned, packed) = (std::mem::take(&mut request.table), pinned(&request.resume), request.packed);
-        self.read(&table, Read::get(request)?, pinned, packed, room).await
+        let (table, pinned) = (std::mem::take(&mut request.table), pinned(&request.resume));
+        self.read(&table, Read::get(request)?, pinned, Some(account)).await
     }
 
-    pub async fn scan(self: &Arc<Self>, request: ScanRequest, room: Room<'_>) -> Result<Page> {
+    async fn scan(self: &Arc<Self>, request: ScanRequest, account: &Account) -> Result<Charged> {
         self.metrics.scan_pages.inc();
         if request.resume.is_none() {
-            return self.scan_page(request, room).await;
+            return self.scan_page(request, Some(account)).await;
         }
         let env = &self.engine.env;
-        let reading = self.read_ahead.take(&request, env.clock.monotonic());
-        let mut page = match OptionFuture::from(reading).await {
-            Some(Ok(Ok(page))) => page,
-            _ => Box::pin(self.scan_page(request.clone(), room)).await?,
+        let read_ahead = match self.read_ahead.take(&request, env.clock.monotonic()) {
+            Some(reading) => reading.await.ok().and_then(Result::ok),
+            None => None,
+        };
+        let (mut page, charge) = match read_ahead {
+            Some(page) => page,
+            None => self.scan_page(request.clone(), Some(account)).await?,
         };
         if let Some(resume) = page.resume.as_mut().filter(|resume| resume.pin == 0) {
             resume.read_ahead = env.random.next_u64();
@@ -110,85 +118,122 @@ impl Server {
                 }))
             });
         }
-        Ok(page)
+        Ok((page, charge))
     }
 
-    async fn scan_page(&self, mut request: ScanRequest, room: Room<'_>) -> Result<Page> {
-        let (table, pinned, packed) = (std::mem::take(&mut request.table), pinned(&request.resume), request.packed);
-        self.read(&table, Read::scan(request)?, pinned, packed, room).await
+    async fn scan_page(&self, mut request: ScanRequest, account: Option<&Account>) -> Result<Charged> {
+        let (table, pinned) = (std::mem::take(&mut request.table), pinned(&request.resume));
+        self.read(&table, Read::scan(request)?, pinned, account).await
     }
 
+    /// Without an account it reads ahead, and only if there is memory for that.
     async fn read(
         &self,
         table: &str,
-        read: Read,
+        mut read: Read,
         pinned: Option<Resume>,
-        packed: bool,
-        room: Room<'_>,
-    ) -> Result<Page> {
+        account: Option<&Account>,
+    ) -> Result<Charged> {
         let life = self.life()?;
-        let mut page = match pinned {
-            Some(resume) => Box::pin(self.continue_row(&life, resume, room)).await?,
+        let page = match pinned.zip(account) {
+            Some((resume, account)) => Box::pin(self.continue_row(&life, resume, account)).await?,
             None => {
                 let (key, below) = read.routing_key();
                 let hosted = life.regions.find(table, key, below)?;
                 hosted.traffic.record(key);
                 let region = &hosted.region;
-                let _memory = self.admit_read(region, room).await?;
-                match self.first_page(&life, region, &read).await {
-                    // A read that outlasted the scan lease may have lost a compacted file. A new snapshot tells.
-                    Err(error) if error.code() == ErrorCode::DataDamaged => {
-                        Box::pin(self.first_page(&life, region, &read)).await?
-                    }
-                    page => page?,
+                let memory = account.map_or(&self.read_ahead.memory, |account| &account.pages);
+                match (memory.try_reserve(region.bytes_per_read() + read.most_page_bytes()), account) {
+                    (Some(charge), _) => (self.first_page(&life, region, &read).await?, Some(charge)),
+                    (None, Some(account)) => Box::pin(self.read_when_short(&life, region, &mut read, account)).await?,
+                    (None, None) => return Err(Error::new(ErrorCode::Busy, "there is no memory to read ahead")),
                 }
             }
         };
         life.liveness().check_read_lease().await?;
-        if !packed {
-            page.rows = packed::unpack(&std::mem::take(&mut page.packed))?;
-        }
         Ok(page)
     }
 
-    /// Waits for memory, and for earlier pages of the same stream to leave. A caller that does not read holds none.
-    async fn admit_read(&self, region: &Region, room: Room<'_>) -> Result<OwnedSemaphorePermit> {
-        loop {
-            // A block as stored, decompressed, and copied into the page.
-            let memory = self.admission.reads.reserve(3 * region.block_bytes_per_read() as usize).await;
-            let Some(room) = room.filter(|room| room.available_permits() == 0) else { return Ok(memory) };
-            drop(memory);
-            drop(room.acquire().await.map_err(|_| Error::unavailable("the caller has gone"))?);
+    /// A read whose whole answer is small need not wait for the memory of a page, which other callers may be slow to take.
+    async fn read_when_short(
+        &self,
+        life: &Life,
+        region: &Arc<Region>,
+        read: &mut Read,
+        account: &Account,
+    ) -> Result<Charged> {
+        if read.may_be_short() {
+            let _blocks = region.reserve_blocks().await;
+            let page_bytes = read.page_bytes;
+            read.page_bytes = page_bytes.min(SMALL_REPLY_BYTES);
+            let (page, _) = self.scanned(region, read).await?;
+            if page.resume.is_none() && page.packed.len() <= SMALL_REPLY_BYTES {
+                return Ok((page, None));
+            }
+            read.page_bytes = page_bytes;
         }
+        let charge = account.pages.reserve(region.bytes_per_read() + read.most_page_bytes()).await;
+        Ok((self.first_page(life, region, read).await?, Some(charge)))
     }
 
     async fn first_page(&self, life: &Life, region: &Arc<Region>, read: &Read) -> Result<Page> {
-        let mut scanner = region.read(read).await?;
-        let page = scanner.next_page().await?;
-        Ok(self.pin_if_inside_row(life, region, scanner, page))
+        let (page, scanner) = self.scanned(region, read).await?;
+        Ok(self.pin_if_inside_row(life, region, scanner, page, || read.size_bytes()))
     }
 
-    async fn continue_row(&self, life: &Life, resume: Resume, room: Room<'_>) -> Result<Page> {
-        let Pinned { region, mut scanner, .. } = *life.pins.take(&resume)?;
-        let _memory = self.admit_read(&region, room).await?;
-        match scanner.next_page().await {
+    async fn scanned(&self, region: &Region, read: &Read) -> Result<(Page, Scanner)> {
+        let attempt = || async {
+            let mut scanner = region.read(read).await?;
+            Ok::<_, Error>((scanner.next_page().await?, scanner))
+        };
+        let outcome = match read.is_single_row() {
+            true => attempt().await,
+            false => Box::pin(self.turns.run(read.may_be_short(), attempt())).await,
+        };
+        match outcome {
+            // A read that outlasted the scan lease may have lost a compacted file. A new snapshot tells.
+            Err(error) if error.code() == ErrorCode::DataDamaged => Box::pin(attempt()).await,
+            outcome => outcome,
+        }
+    }
+
+    async fn continue_row(&self, life: &Life, resume: Resume, account: &Account) -> Result<Charged> {
+        let charge = account.pages.reserve(life.pins.bytes_to_continue(&resume)).await;
+        let Pinned { region, mut scanner, request_bytes, .. } = *life.pins.take(&resume)?;
+        match self.turns.run(false, scanner.next_page()).await {
             Err(error) if error.code() == ErrorCode::DataDamaged && !region.is_unchanged_since(&scanner) => {
                 Err(interrupted(&resume.row, &error.message))
             }
-            page => Ok(self.pin_if_inside_row(life, &region, scanner, page?)),
+            page => Ok((self.pin_if_inside_row(life, &region, scanner, page?, || request_bytes), Some(charge))),
         }
     }
 
-    fn pin_if_inside_row(&self, life: &Life, region: &Arc<Region>, scanner: Scanner, mut page: Page) -> Page {
+    fn pin_if_inside_row(
+        &self,
+        life: &Life,
+        region: &Arc<Region>,
+        scanner: Scanner,
+        mut page: Page,
+        request_bytes: impl FnOnce() -> usize,
+    ) -> Page {
         if let Some(resume) = page.resume.as_mut().filter(|_| scanner.is_inside_row()) {
-            let env = &self.engine.env;
+            let (env, region, row) = (&self.engine.env, region.clone(), resume.row.clone());
             let expires = env.clock.monotonic() + self.settings.scan_lease;
-            resume.pin = life
-                .pins
-                .keep(Pinned { region: region.clone(), scanner, row: resume.row.clone(), expires }, &env.random);
+            let pinned = Pinned { region, scanner, row, request_bytes: request_bytes(), expires };
+            resume.pin = life.pins.keep(pinned, self.settings.pins_bytes() as usize, &env.random);
         }
         page
     }
+}
+
+fn finish((mut page, mut charge): Charged, is_packed: bool) -> Result<(Outcome, Option<Charge>)> {
+    if !is_packed {
+        page.rows = packed::unpack(&std::mem::take(&mut page.packed))?;
+    }
+    let outcome = Outcome::Page(page);
+    let size_bytes = outcome.encoded_len();
+    charge.iter_mut().for_each(|charge| charge.shrink_to(size_bytes));
+    Ok((outcome, charge.filter(|_| size_bytes > SMALL_REPLY_BYTES)))
 }
 
 fn pinned(resume: &Option<Resume>) -> Option<Resume> {

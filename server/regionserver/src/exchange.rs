@@ -1,168 +1,162 @@
 //! The Exchange stream: many calls to a message, and whatever replies are ready to a message back, with no timer.
 //!
-//! Each message of calls runs in a task that the stream does not own. A stream has a bound on its unanswered calls and
-//! on its unsent replies; at either, the server stops reading from it.
+//! Calls run in tasks that the stream does not own. Each is charged to its connection until its reply has been written,
+//! so the server stops reading from a caller that does not read.
 
-use std::pin::Pin;
-use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
 
+use bytes::Bytes;
 use futures::stream::FuturesUnordered;
-use futures::{FutureExt, Stream, StreamExt, poll};
+use futures::{FutureExt, StreamExt, poll, stream};
+use parking_lot::Mutex;
 use prost::Message;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
-use tonic::Streaming;
-use widecol_proto::Error;
+use tokio::sync::mpsc;
+use tonic::body::Body;
+use tonic::codegen::http::Response;
 use widecol_proto::v1::reply::Outcome;
-use widecol_proto::v1::{Call, Calls, DeleteRangeRequest, MutateRequest, Replies, Reply, call};
+use widecol_proto::v1::{Call, Reply, call};
+use widecol_proto::{Error, Result};
 
-use crate::admission::steps_overhead_bytes;
+use crate::allowance::Charge;
+use crate::connections::Account;
+use crate::framing::{self, Incoming, Outgoing, malformed};
 use crate::server::Server;
+use crate::weight::{Fields, Weight};
 
-const MAX_UNANSWERED_CALLS: usize = 4096;
 const CALLS_PER_TASK: usize = 64;
-const MAX_UNSENT_BYTES: usize = 4 << 20;
-/// A message of replies ends with the one that takes it past this.
+/// A task's calls end with the one that takes their weight past this.
+const TASK_BYTES: usize = 1 << 20;
+/// A message holds more than this only if it is one reply.
 const MESSAGE_BYTES: usize = 256 << 10;
+/// Of both `Calls` and `Replies`.
+const LIST_FIELD: u32 = 1;
 
 struct Exchange {
     server: Arc<Server>,
-    window: Arc<Window>,
-    /// Bounded by the window.
-    replies: mpsc::UnboundedSender<tonic::Result<Reply>>,
+    account: Arc<Account>,
+    /// Goes with the response, and gives back the memory of what is unsent.
+    outbox: Weak<Mutex<Outbox>>,
+    /// Rung for each new message. The response ends when the last call has dropped it.
+    bell: mpsc::Sender<()>,
 }
 
-/// Taken by the calls, and given back by the outbox as it sends their replies.
-struct Window {
-    calls: Semaphore,
-    unsent_bytes: Semaphore,
+#[derive(Default)]
+struct Outbox {
+    messages: VecDeque<Outgoing>,
+    /// Why the stream of calls broke off. It is sent last, after the replies to all calls that were taken.
+    failure: Option<Error>,
 }
 
-pub fn start(server: Arc<Server>, incoming: Streaming<Calls>) -> Outbox {
-    let (sender, receiver) = mpsc::unbounded_channel();
-    let window = Arc::new(Window {
-        calls: Semaphore::new(MAX_UNANSWERED_CALLS),
-        unsent_bytes: Semaphore::new(MAX_UNSENT_BYTES),
+/// What can be decoded of any call, however large.
+#[derive(Message)]
+struct CallId {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+}
+
+pub fn start(server: Arc<Server>, account: Arc<Account>, incoming: Incoming, charge: Charge) -> Response<Body> {
+    let (outbox, (bell, rings)) = (Arc::<Mutex<Outbox>>::default(), mpsc::channel(1));
+    let exchange = Arc::new(Exchange { server, account, outbox: Arc::downgrade(&outbox), bell });
+    tokio::spawn(async move {
+        tokio::select! {
+            biased;
+            received = exchange.receive(incoming) => {
+                exchange.outbox.upgrade().inspect(|outbox| outbox.lock().failure = received.err());
+            }
+            () = exchange.bell.closed() => {}
+        }
     });
-    tokio::spawn(Arc::new(Exchange { server, window: window.clone(), replies: sender }).receive(incoming));
-    Outbox { window, replies: receiver, failure: None }
+    framing::response(stream::unfold(Some((outbox, rings, charge)), |state| async {
+        let (outbox, mut rings, charge) = state?;
+        loop {
+            let next = outbox.lock().messages.pop_front();
+            if let Some(message) = next {
+                return Some((message.into_frame(), Some((outbox, rings, charge))));
+            }
+            if rings.recv().await.is_none() {
+                return Some((framing::trailers(outbox.lock().failure.take()), None));
+            }
+        }
+    }))
 }
 
 impl Exchange {
-    async fn receive(self: Arc<Self>, mut incoming: Streaming<Calls>) {
-        loop {
-            let mut calls = match incoming.message().await {
-                Ok(Some(message)) => message.calls.into_iter(),
-                Ok(None) => return,
-                Err(status) => return drop(self.replies.send(Err(status))),
-            };
-            while calls.len() > 0 {
-                let batch: Vec<_> = calls.by_ref().take(CALLS_PER_TASK).collect();
-                let Ok(permit) = self.window.calls.acquire_many(batch.len() as u32).await else { return };
-                permit.forget();
-                let memory = self.server.admission.requests.reserve(batch.iter().map(memory_bytes).sum()).await;
-                tokio::spawn(self.clone().answer_all(batch, memory));
+    async fn receive(self: &Arc<Self>, mut incoming: Incoming) -> Result<()> {
+        while let Some(size_bytes) = incoming.next_size().await? {
+            let charge = self.account.requests.reserve(size_bytes).await;
+            let message = incoming.message(size_bytes, charge, &self.account).await?;
+            let (mut fields, mut batch, mut batch_bytes) = (Fields::of(&message), Vec::new(), 0);
+            for (_, call) in fields.by_ref().filter(|(number, _)| *number == u64::from(LIST_FIELD)) {
+                let weight = self.server.check_weight(Weight::of_call(call));
+                batch_bytes += weight.as_ref().map_or(Weight::of_call(&[]).bytes, |weight| weight.bytes);
+                batch.push((call, weight));
+                if batch.len() == CALLS_PER_TASK || batch_bytes >= TASK_BYTES {
+                    self.begin(&message, std::mem::take(&mut batch), std::mem::take(&mut batch_bytes)).await?;
+                }
+            }
+            if fields.is_malformed {
+                return Err(malformed("it is not a list of calls"));
+            }
+            if !batch.is_empty() {
+                self.begin(&message, batch, batch_bytes).await?;
             }
         }
+        Ok(())
     }
 
-    async fn answer_all(self: Arc<Self>, mut calls: Vec<Call>, _memory: OwnedSemaphorePermit) {
+    async fn begin(self: &Arc<Self>, message: &Bytes, batch: Vec<(&[u8], Result<Weight>)>, bytes: usize) -> Result<()> {
+        let (charge, mut calls) = (Arc::new(self.account.calls.reserve(bytes).await), Vec::with_capacity(batch.len()));
+        for (call, weight) in batch {
+            match weight {
+                Ok(weight) if weight.is_mutation => {
+                    calls.push(Call::decode(message.slice_ref(call)).map_err(malformed)?)
+                }
+                // A read may leave a pin, which must not keep the whole message.
+                Ok(_) => calls.push(Call::decode(call).map_err(malformed)?),
+                Err(error) => {
+                    self.reply(CallId::decode(call).map_err(malformed)?.id, Outcome::Error(error), &charge, None)
+                }
+            }
+        }
+        tokio::spawn(self.clone().answer_all(calls, charge));
+        Ok(())
+    }
+
+    async fn answer_all(self: Arc<Self>, mut calls: Vec<Call>, charge: Arc<Charge>) {
+        let is_write =
+            |call: &Call| matches!(call.request, Some(call::Request::Mutate(_) | call::Request::DeleteRange(_)));
         // Writes go first, so that their sync runs beside the reads.
-        calls.sort_by_key(|call| !matches!(call.request, Some(call::Request::Mutate(_))));
-        let mut waiting = FuturesUnordered::new();
-        for Call { id, request } in calls {
-            let mut answer = match request {
-                Some(call::Request::Mutate(request)) => self.write(id, request).boxed(),
-                Some(call::Request::DeleteRange(request)) => self.delete_range(id, request).boxed(),
-                request => self.read(id, request).boxed(),
-            };
+        calls.sort_by_key(|call| !is_write(call));
+        let (mut writes, mut reads) = (FuturesUnordered::new(), FuturesUnordered::new());
+        for call in calls {
+            let waiting = if is_write(&call) { &mut writes } else { &mut reads };
+            let mut answer = self.answer(call, &charge).boxed();
             // Most reads end at once, and the next then reuses their memory while it is in the processor's cache.
             if poll!(&mut answer).is_pending() {
                 waiting.push(answer);
             }
         }
-        while waiting.next().await.is_some() {}
+        tokio::join!(biased; writes.count(), reads.take_until(self.bell.closed()).count());
     }
 
-    async fn write(&self, id: u64, request: MutateRequest) {
-        let outcome = self.server.mutate(request).await;
-        self.reply(id, outcome.map(Outcome::Mutated)).await;
+    async fn answer(&self, Call { id, request }: Call, charge: &Arc<Charge>) {
+        let (outcome, page_charge) = self.server.answer(request, &self.account).await;
+        self.reply(id, outcome, charge, page_charge);
     }
 
-    async fn delete_range(&self, id: u64, request: DeleteRangeRequest) {
-        let outcome = self.server.delete_range(request).await;
-        self.reply(id, outcome.map(Outcome::RangeDeleted)).await;
-    }
-
-    async fn read(&self, id: u64, request: Option<call::Request>) {
-        let room = Some(&self.window.unsent_bytes);
-        let page = match request {
-            Some(call::Request::Get(request)) => self.server.get(request, room).await,
-            Some(call::Request::Scan(request)) => self.server.scan(request, room).await,
-            _ => Err(Error::invalid("the call has no request that this server knows")),
-        };
-        self.reply(id, page.map(Outcome::Page)).await;
-    }
-
-    async fn reply(&self, id: u64, outcome: Result<Outcome, Error>) {
-        let reply = Reply { id, outcome: Some(outcome.unwrap_or_else(Outcome::Error)) };
-        let permits = unsent_permits(&reply) as u32;
-        let room = match self.window.unsent_bytes.try_acquire_many(permits) {
-            Ok(room) => Ok(room),
-            Err(_) => self.window.unsent_bytes.acquire_many(permits).await,
-        };
-        if let Ok(room) = room {
-            room.forget();
-            self.replies.send(Ok(reply)).ok();
+    fn reply(&self, id: u64, outcome: Outcome, charge: &Arc<Charge>, page_charge: Option<Charge>) {
+        let Some(outbox) = self.outbox.upgrade() else { return };
+        let reply = Reply { id, outcome: Some(outcome) };
+        let size_bytes = prost::encoding::message::encoded_len(LIST_FIELD, &reply);
+        let messages = &mut outbox.lock().messages;
+        if messages.back().is_none_or(|last| last.bytes.len() + size_bytes > MESSAGE_BYTES) {
+            messages.push_back(Outgoing::with_capacity(size_bytes, &self.account));
+            self.bell.try_send(()).ok();
         }
-    }
-}
-
-fn memory_bytes(call: &Call) -> usize {
-    match &call.request {
-        Some(call::Request::Mutate(request)) => call.encoded_len() + steps_overhead_bytes(request),
-        _ => call.encoded_len(),
-    }
-}
-
-fn unsent_permits(reply: &Reply) -> usize {
-    reply.encoded_len().min(MAX_UNSENT_BYTES)
-}
-
-pub struct Outbox {
-    window: Arc<Window>,
-    replies: mpsc::UnboundedReceiver<tonic::Result<Reply>>,
-    /// Why the stream of calls broke off. It is sent last, after the replies to all calls that were taken.
-    failure: Option<tonic::Status>,
-}
-
-impl Stream for Outbox {
-    type Item = tonic::Result<Replies>;
-
-    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let (mut replies, mut bytes) = (Vec::new(), 0);
-        while bytes < MESSAGE_BYTES {
-            let next =
-                if replies.is_empty() { ready!(self.replies.poll_recv(context)) } else { self.replies.try_recv().ok() };
-            match next {
-                Some(Ok(reply)) => {
-                    bytes += unsent_permits(&reply);
-                    replies.push(reply);
-                }
-                Some(Err(status)) => self.failure = Some(status),
-                None if replies.is_empty() => return Poll::Ready(self.failure.take().map(Err)),
-                None => break,
-            }
-        }
-        self.window.calls.add_permits(replies.len());
-        self.window.unsent_bytes.add_permits(bytes);
-        Poll::Ready(Some(Ok(Replies { replies })))
-    }
-}
-
-impl Drop for Outbox {
-    fn drop(&mut self) {
-        self.window.calls.close();
-        self.window.unsent_bytes.close();
+        let message = messages.back_mut().expect("there is one now");
+        prost::encoding::message::encode(LIST_FIELD, &reply, &mut message.bytes);
+        message.hold(charge);
+        page_charge.into_iter().for_each(|charge| message.hold(&charge.into()));
     }
 }

@@ -1,14 +1,17 @@
 //! The RegionServer: hosts the regions that the master assigns, and answers reads and writes for them.
 //!
-//! It decides when regions flush, compact and ask to be split (`maintenance`), and keeps requests and memstores within
-//! the memory budget (`admission`). All that it serves belongs to one incarnation (`life`); when that ends, it drops
-//! every region and joins again (`membership`).
+//! It decides when regions flush, compact and ask to be split (`maintenance`), and keeps memstores (`admission`) and calls
+//! (`connections`) within the memory budget. All that it serves belongs to one incarnation (`life`); when that ends, it
+//! drops every region and joins again (`membership`).
 //!
 //! This crate is internal: its API may change in any release.
 
 mod admission;
+mod allowance;
+mod connections;
 mod data;
 mod exchange;
+mod framing;
 mod host;
 mod life;
 mod maintenance;
@@ -18,8 +21,12 @@ mod pins;
 mod read_ahead;
 mod regions;
 mod server;
+mod service;
 mod settings;
 mod traffic;
+mod turns;
+mod weight;
 
+pub use connections::Connections;
 pub use server::RegionServer;
 pub use settings::Settings;

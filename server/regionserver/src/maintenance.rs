@@ -21,6 +21,8 @@ use crate::server::Server;
 const TICK: Duration = Duration::from_secs(1);
 /// Writers ask for a look with every write while a flush is due; this keeps the looks apart.
 const SHORTEST_GAP: Duration = Duration::from_millis(5);
+/// A reader that has been away for less than this is taken to be busy with its last page.
+const READER_PAUSE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Job {
@@ -39,8 +41,8 @@ impl Job {
 
     fn pause_after_failure(self, code: ErrorCode) -> Duration {
         Duration::from_secs(match (self, code) {
-            (Self::Flush, _) => 1,
-            (_, ErrorCode::DataDamaged) => 600,
+            // The next compaction leaves the damaged file out.
+            (Self::Flush, _) | (_, ErrorCode::DataDamaged) => 1,
             _ => 10,
         })
     }
@@ -65,6 +67,8 @@ struct Maintenance {
     paused_until: BTreeMap<(Job, RegionId), Duration>,
     /// Of the window over which the regions' request rates are measured.
     window_began: Duration,
+    /// What the disk has free, while that is too little to take writes.
+    scarce_bytes: Option<u64>,
 }
 
 pub async fn run(server: Arc<Server>, life: Arc<Life>) {
@@ -77,6 +81,7 @@ pub async fn run(server: Arc<Server>, life: Arc<Life>) {
         jobs: FuturesUnordered::new(),
         running: BTreeSet::new(),
         paused_until: BTreeMap::new(),
+        scarce_bytes: None,
     };
     let woken = || async {
         life.wake_maintenance.notified().await;
@@ -111,9 +116,14 @@ impl Maintenance {
         }
         // If the measuring fails, the last finding stands; the writes themselves will report what is wrong.
         let Ok(free_bytes) = self.server.engine.env.storage.free_bytes().await else { return };
-        let is_full = free_bytes.is_some_and(|free| free < self.server.settings.disk_reserve_bytes);
-        match (self.server.admission.is_disk_full.swap(is_full, Ordering::Relaxed), is_full) {
-            (false, true) => tracing::warn!("free disk space is below the setting disk_reserve: refusing writes"),
+        // What has been taken must still be flushed, if only to close a table that is to be dropped.
+        let needed_bytes = self.server.settings.disk_reserve_bytes + self.server.engine.memstore_bytes();
+        self.scarce_bytes = free_bytes.filter(|&free| free < needed_bytes);
+        let is_full = self.scarce_bytes.is_some();
+        match (self.server.is_disk_full.swap(is_full, Ordering::Relaxed), is_full) {
+            (false, true) => {
+                tracing::warn!("the disk has less to spare than the setting disk_reserve: refusing writes")
+            }
             (true, false) => tracing::info!("the disk has room again: taking writes"),
             _ => {}
         }
@@ -148,9 +158,16 @@ impl Maintenance {
             }
         }
         self.server.metrics.hfiles.set(files);
-        if self.server.engine.memstore_bytes().saturating_sub(owned_bytes) > self.server.settings.memstores_bytes() / 4
-        {
-            self.life.pins.drop_outdated();
+        self.free_flushed_memstores(self.server.engine.memstore_bytes().saturating_sub(owned_bytes));
+    }
+
+    /// A reader that is inside a row loses its pin if it has paused, or if writers would otherwise be slowed for good.
+    fn free_flushed_memstores(&self, held_bytes: u64) {
+        let settings = &self.server.settings;
+        if held_bytes > settings.memstores_bytes() / 4 * 3 {
+            self.life.pins.drop_outdated(Duration::MAX);
+        } else if held_bytes > settings.memstores_bytes() / 4 {
+            self.life.pins.drop_outdated((self.now() + settings.scan_lease).saturating_sub(READER_PAUSE));
         }
     }
 
@@ -167,10 +184,18 @@ impl Maintenance {
         let segment_to_free = backlogs.iter().map(|(_, backlog)| backlog.segment).min().filter(|_| is_wal_full);
         for (hosted, backlog) in backlogs {
             let own_bytes = hosted.region.active_bytes();
-            let is_due = own_bytes >= server.flush_bytes(hosted)
-                || active_bytes >= server.settings.memstores_flush_bytes()
-                || Some(backlog.segment) == segment_to_free
-                || now >= backlog.flush_by;
+            let is_due = match self.scarce_bytes {
+                // A flush frees the log, but one that fails takes the last room from the catalog and from drops.
+                Some(free_bytes) => {
+                    hosted.region.load().memstore_bytes + server.settings.disk_reserve_bytes / 2 <= free_bytes
+                }
+                None => {
+                    own_bytes >= server.flush_bytes(hosted)
+                        || active_bytes >= server.settings.memstores_flush_bytes()
+                        || Some(backlog.segment) == segment_to_free
+                        || now >= backlog.flush_by
+                }
+            };
             if is_due && self.can_start(Job::Flush, hosted) {
                 self.start(Job::Flush, hosted);
                 active_bytes = active_bytes.saturating_sub(own_bytes);

@@ -36,3 +36,23 @@ impl Metrics {
         metrics
     }
 }
+
+pub struct ConnectionMetrics {
+    pub open: Gauge,
+    pub closed_stalled: Counter,
+    pub closed_idle: Counter,
+}
+
+impl ConnectionMetrics {
+    pub fn registered(registry: &mut Registry) -> Self {
+        let closed = Family::<[(&str, &str); 1], Counter>::default();
+        let metrics = Self {
+            open: Gauge::default(),
+            closed_stalled: closed.get_or_create_owned(&[("reason", "stalled")]),
+            closed_idle: closed.get_or_create_owned(&[("reason", "max_connections")]),
+        };
+        registry.register("connections", "Open connections", metrics.open.clone());
+        registry.register("connections_closed", "Connections closed to make room for others", closed);
+        metrics
+    }
+}

@@ -12,50 +12,74 @@ use widecol_proto::v1::Resume;
 use widecol_proto::{Error, ErrorCode, Result};
 use widecol_storage::Random;
 
-/// Beyond this, the pin that is nearest to its end gives way.
+/// Beyond this, or beyond their memory, the pin that is nearest to its end gives way.
 const MAX_PINS: usize = 1024;
 
 pub struct Pinned {
     pub region: Arc<Region>,
     pub scanner: Scanner,
     pub row: Bytes,
+    /// What the scanner keeps of its request.
+    pub request_bytes: usize,
     /// On the monotonic clock.
     pub expires: Duration,
 }
 
 #[derive(Default)]
-pub struct Pins(Mutex<BTreeMap<u64, Box<Pinned>>>);
+pub struct Pins(Mutex<BTreeMap<u64, Kept>>);
+
+struct Kept {
+    pinned: Box<Pinned>,
+    size_bytes: usize,
+}
 
 impl Pins {
     /// Gives the pin's number, which is random so that one from before a restart matches nothing.
-    pub fn keep(&self, pinned: Pinned, random: &Random) -> u64 {
-        let pin = random.next_u64().max(1);
+    pub fn keep(&self, mut pinned: Pinned, limit_bytes: usize, random: &Random) -> u64 {
+        let (pin, mut evicted) = (random.next_u64().max(1), Vec::new());
         let mut pins = self.0.lock();
-        let oldest = (pins.len() >= MAX_PINS).then(|| pins.iter().min_by_key(|(_, pinned)| pinned.expires)).flatten();
-        let evicted = oldest.map(|(&oldest, _)| oldest).and_then(|oldest| pins.remove(&oldest));
-        pins.insert(pin, Box::new(pinned));
-        // It may be the last to hold a memstore, which takes long to free.
+        let mut total_bytes: usize = pins.values().map(|kept| kept.size_bytes).sum();
+        // Fetching its blocks again costs a reader less than losing its pin.
+        if total_bytes + pinned.scanner.size_bytes() > limit_bytes / 2 {
+            pinned.scanner.release_blocks();
+        }
+        let size_bytes = pinned.scanner.size_bytes() + pinned.request_bytes;
+        while (pins.len() >= MAX_PINS || total_bytes + size_bytes > limit_bytes)
+            && let Some((&oldest, kept)) = pins.iter().min_by_key(|(_, kept)| kept.pinned.expires)
+        {
+            total_bytes -= kept.size_bytes;
+            evicted.extend(pins.remove(&oldest));
+        }
+        pins.insert(pin, Kept { pinned: pinned.into(), size_bytes });
+        // One may be the last to hold a memstore, which takes long to free.
         drop(pins);
         drop(evicted);
         pin
     }
 
+    /// The memory that the next page may take.
+    pub fn bytes_to_continue(&self, resume: &Resume) -> usize {
+        self.0.lock().get(&resume.pin).map_or(0, |kept| kept.pinned.scanner.bytes_per_page())
+    }
+
     pub fn take(&self, resume: &Resume) -> Result<Box<Pinned>> {
-        let pinned = self.0.lock().remove(&resume.pin).filter(|pinned| pinned.row == resume.row);
+        let pinned =
+            self.0.lock().remove(&resume.pin).map(|kept| kept.pinned).filter(|pinned| pinned.row == resume.row);
         pinned.ok_or_else(|| {
             interrupted(&resume.row, "the scan lease ran out, or the server needed the memory or restarted")
         })
     }
 
-    /// Lets go of the snapshots that may hold flushed memstores.
-    pub fn drop_outdated(&self) {
-        let is_outdated = |pinned: &Pinned| !pinned.region.is_unchanged_since(&pinned.scanner);
-        let outdated: Vec<_> = self.0.lock().extract_if(.., |_, pinned| is_outdated(pinned)).collect();
+    /// Lets go of the snapshots that may hold flushed memstores, if they expire by `time`.
+    pub fn drop_outdated(&self, time: Duration) {
+        let is_outdated =
+            |pinned: &Pinned| pinned.expires <= time && !pinned.region.is_unchanged_since(&pinned.scanner);
+        let outdated: Vec<_> = self.0.lock().extract_if(.., |_, kept| is_outdated(&kept.pinned)).collect();
         drop(outdated);
     }
 
     pub fn drop_expired(&self, now: Duration) {
-        let expired: Vec<_> = self.0.lock().extract_if(.., |_, pinned| pinned.expires <= now).collect();
+        let expired: Vec<_> = self.0.lock().extract_if(.., |_, kept| kept.pinned.expires <= now).collect();
         drop(expired);
     }
 }

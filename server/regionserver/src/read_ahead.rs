@@ -9,22 +9,29 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 use widecol_proto::Result;
-use widecol_proto::v1::{Page, ScanRequest};
+use widecol_proto::limits::MAX_PAGE_BYTES;
+use widecol_proto::v1::ScanRequest;
+
+use crate::allowance::{Allowance, Share};
+use crate::data::Charged;
 
 /// A caller that pauses for longer gains nothing from reading ahead.
 const KEPT_FOR: Duration = Duration::from_secs(1);
 
-pub type Reading = AbortOnDropHandle<Result<Page>>;
+pub type Reading = AbortOnDropHandle<Result<Charged>>;
 
 pub struct ReadAhead {
+    /// Apart from that of other pages, so that an abandoned scan holds up nobody.
+    pub memory: Share,
     max_pages: usize,
     /// Oldest first, with the request that each answers and when it was begun.
     pages: Mutex<VecDeque<(ScanRequest, Duration, Reading)>>,
 }
 
 impl ReadAhead {
-    pub fn new(max_pages: usize) -> Self {
-        Self { max_pages, pages: Mutex::default() }
+    pub fn new(bytes: u64) -> Self {
+        let max_pages = (bytes as usize / MAX_PAGE_BYTES).clamp(1, 64);
+        Self { memory: Share::of(&Allowance::new(bytes, 1, 0)), max_pages, pages: Mutex::default() }
     }
 
     /// Does nothing if there is no room.

@@ -12,20 +12,20 @@ use widecol_engine::Engine;
 use widecol_proto::internal::master_client::MasterClient;
 use widecol_proto::internal::region_host_server::RegionHostServer;
 use widecol_proto::net::{self, Connector};
-use widecol_proto::v1::data_server::DataServer;
 use widecol_proto::{Error, Result};
 use widecol_storage::Env;
 
-use crate::admission::Admission;
 use crate::life::Life;
 use crate::metrics::Metrics;
 use crate::read_ahead::ReadAhead;
 use crate::regions::Hosted;
+use crate::turns::Turns;
 use crate::{Settings, membership};
 
 /// How many regions flush at once when the server stops.
 const PARALLEL_CLOSES: usize = 8;
 
+/// It is also the Data service, for connections that `Connections` has accepted.
 #[derive(Clone)]
 pub struct RegionServer(pub(crate) Arc<Server>);
 
@@ -33,7 +33,7 @@ pub(crate) struct Server {
     pub settings: Settings,
     pub engine: Arc<Engine>,
     pub metrics: Metrics,
-    pub admission: Admission,
+    pub turns: Turns,
     pub read_ahead: ReadAhead,
     /// The current incarnation, if there is one.
     pub life: ArcSwapOption<Life>,
@@ -41,6 +41,7 @@ pub(crate) struct Server {
     pub boot: u64,
     pub is_leaving: AtomicBool,
     pub is_compaction_off: AtomicBool,
+    pub is_disk_full: AtomicBool,
     /// This node's own master, which passes calls on to the active one.
     master: MasterClient<Channel>,
 }
@@ -64,21 +65,18 @@ impl RegionServer {
             boot: env.random.next_u64(),
             engine: Engine::new(env, settings.engine(), widecol_engine::Metrics::registered(registry)),
             metrics: Metrics::registered(registry),
-            admission: Admission::new(&settings),
-            read_ahead: ReadAhead::new(settings.read_ahead_pages()),
+            turns: Turns::new(),
+            read_ahead: ReadAhead::new(settings.read_ahead_bytes()),
             life: ArcSwapOption::empty(),
             stopping: CancellationToken::new(),
             is_leaving: false.into(),
             is_compaction_off: false.into(),
+            is_disk_full: false.into(),
             master: master.clone(),
             settings,
         });
         tokio::spawn(membership::run(server.clone(), master));
         Ok(Self(server))
-    }
-
-    pub fn data_service(&self) -> DataServer<Self> {
-        DataServer::new(self.clone()).max_decoding_message_size(self.0.settings.request_limit_bytes() as usize)
     }
 
     pub fn host_service(&self) -> RegionHostServer<Self> {

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use widecol_proto::limits::MAX_PAGE_BYTES;
-
 const WAL_SEGMENT_BYTES: u64 = 32 << 20;
 
 #[derive(Clone, Debug)]
@@ -22,6 +20,7 @@ pub struct Settings {
     pub max_cell_bytes: usize,
     /// See [`Settings::request_limit_bytes`].
     pub max_request_bytes: u64,
+    pub max_connections: usize,
     pub max_wal_bytes: u64,
     pub disk_reserve_bytes: u64,
     pub scan_lease: Duration,
@@ -39,12 +38,30 @@ impl Settings {
         self.memory_bytes / 8
     }
 
-    pub(crate) fn reads_bytes(&self) -> u64 {
+    /// For requests once decoded, and for small replies.
+    pub(crate) fn calls_bytes(&self) -> u64 {
+        self.memory_bytes / 32
+    }
+
+    /// For large replies, from when they are begun until they have been sent.
+    pub(crate) fn pages_bytes(&self) -> u64 {
         self.memory_bytes / 16
     }
 
-    pub(crate) fn read_ahead_pages(&self) -> usize {
-        (self.memory_bytes / 64 / MAX_PAGE_BYTES as u64).clamp(1, 64) as usize
+    pub(crate) fn windows_bytes(&self) -> u64 {
+        self.memory_bytes / 32
+    }
+
+    pub(crate) fn read_ahead_bytes(&self) -> u64 {
+        self.memory_bytes / 64
+    }
+
+    pub(crate) fn streams_bytes(&self) -> u64 {
+        self.memory_bytes / 128
+    }
+
+    pub(crate) fn pins_bytes(&self) -> u64 {
+        self.memory_bytes / 128
     }
 
     pub(crate) fn memstores_bytes(&self) -> u64 {
@@ -58,8 +75,8 @@ impl Settings {
 
     pub(crate) fn engine(&self) -> widecol_engine::Settings {
         widecol_engine::Settings {
-            // The last sixteenth of the budget is for connections and buffers.
-            block_cache_bytes: self.memory_bytes / 8 * 3,
+            // The engine takes a tenth as much again for the blocks that reads hold.
+            block_cache_bytes: self.memory_bytes / 16 * 5,
             replay_memory_bytes: self.memstores_bytes(),
             wal_segment_bytes: WAL_SEGMENT_BYTES.min(self.max_wal_bytes / 8),
             max_cell_bytes: self.max_cell_bytes,

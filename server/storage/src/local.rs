@@ -5,7 +5,7 @@
 #![expect(clippy::disallowed_methods, clippy::disallowed_types, reason = "this is the adapter")]
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -66,7 +66,7 @@ impl Storage for LocalStorage {
         let file = self.run("create", &temporary, Directory::create_file).await?;
         let paths = Some((self.0.root.join(temporary), self.0.root.join(name)));
         Ok(Box::new(LocalUpload {
-            file: LocalFile { name: name.to_owned(), file: file.into() },
+            file: LocalFile { name: name.to_owned(), file: file.into(), size_bytes: 0 },
             paths,
             unsynced_bytes: 0,
         }))
@@ -78,7 +78,8 @@ impl Storage for LocalStorage {
             sync_parent(&directory.root.join(name))?;
             Ok(file)
         };
-        Ok(Box::new(LocalFile { name: name.to_owned(), file: self.run("create", name, create).await?.into() }))
+        let file = self.run("create", name, create).await?.into();
+        Ok(Box::new(LocalFile { name: name.to_owned(), file, size_bytes: 0 }))
     }
 
     async fn seal_log(&self, name: &str) -> Result<u64> {
@@ -231,17 +232,22 @@ impl Directory {
 struct LocalFile {
     name: String,
     file: Arc<File>,
+    /// Without what a failed append has left, which its repetition writes over.
+    size_bytes: u64,
 }
 
 #[async_trait]
 impl LogFile for LocalFile {
     async fn append(&mut self, bytes: Bytes, sync: bool) -> Result<()> {
-        let file = self.file.clone();
+        let (file, start, end) = (self.file.clone(), self.size_bytes, self.size_bytes + bytes.len() as u64);
         unblock("write", &self.name, move || {
-            (&*file).write_all(&bytes)?;
-            if sync { file.sync_data() } else { Ok(()) }
+            file.write_all_at(&bytes, start)?;
+            // Even for lack of room, a failed sync must not pass for a failure that can be repeated.
+            if sync { file.sync_data().map_err(io::Error::other) } else { Ok(()) }
         })
-        .await
+        .await?;
+        self.size_bytes = end;
+        Ok(())
     }
 }
 

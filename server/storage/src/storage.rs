@@ -92,7 +92,8 @@ pub trait Upload: Send {
 #[async_trait]
 pub trait LogFile: Send {
     /// Appends `bytes` so that they survive the process. With `sync`, the whole file also survives a power cut.
-    /// After an error the file must not be used again: a failed sync may have dropped earlier bytes for good.
+    /// `DiskFull` from a log of `LogKind::Appended` means that the same call may be repeated. After any other error the
+    /// file must not be used again: a failed sync may have dropped earlier bytes for good.
     async fn append(&mut self, bytes: Bytes, sync: bool) -> Result<()>;
 }
 

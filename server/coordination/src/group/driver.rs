@@ -12,7 +12,7 @@ use protobuf::Message as _;
 use raft::eraftpb::{ConfChange, ConfChangeType, Entry, EntryType, Message, MessageType};
 use raft::{Config, RawNode, SnapshotStatus, StateRole};
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{MissedTickBehavior, interval, timeout};
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
 use widecol_proto::{Error, ErrorCode, Result};
 use widecol_storage::{Env, record};
 
@@ -26,6 +26,7 @@ use crate::catalog::{Catalog, Command, Key, Member, Outcome};
 const PROPOSAL: &str = "proposal";
 const TICK: Duration = Duration::from_millis(100);
 const SAVE_WAIT: Duration = Duration::from_secs(60);
+const FULL_DISK_PAUSE: Duration = Duration::from_millis(500);
 const ELECTION_TICKS: usize = 10;
 const MAX_MESSAGE_BYTES: u64 = 1 << 20;
 pub(super) const MAX_QUEUED_REQUESTS: usize = 1024;
@@ -351,10 +352,23 @@ impl Driver {
         let log = self.node.mut_store();
         log.append(entries, &mut batch);
         log.checkpoint(&hard_state, std::mem::take(&mut self.unsaved), &mut batch);
-        let file = self.file.clone();
-        // A leader whose disk hangs would go on taking heartbeats that its successor needs.
-        let hung = |_| Err(Error::unavailable(format!("a write to the Raft file has taken over {SAVE_WAIT:?}")));
-        timeout(SAVE_WAIT, self.env.executor.blocking(move || file.write(&batch))).await.unwrap_or_else(hung)
+        let (batch, began, is_alone) = (Arc::new(batch), Instant::now(), log.configuration().voters.len() <= 1);
+        let mut has_warned = false;
+        loop {
+            let (file, batch) = (self.file.clone(), batch.clone());
+            // A leader whose disk hangs would go on taking heartbeats that its successor needs.
+            let hung = |_| Err(Error::unavailable(format!("a write to the Raft file has taken over {SAVE_WAIT:?}")));
+            match timeout(SAVE_WAIT, self.env.executor.blocking(move || file.write(&batch))).await.unwrap_or_else(hung)
+            {
+                Err(error) if error.code() == ErrorCode::DiskFull && (is_alone || began.elapsed() < SAVE_WAIT) => {
+                    if !std::mem::replace(&mut has_warned, true) {
+                        tracing::warn!("{error}; the catalog waits until there is room");
+                    }
+                    sleep(FULL_DISK_PAUSE).await;
+                }
+                outcome => return outcome,
+            }
+        }
     }
 
     fn apply(&mut self, entry: &Entry) -> Result<()> {

@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::{fmt, fs, io};
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use redb::{Builder, Database, ReadableDatabase, ReadableTable, TableDefinition, TableError};
 use widecol_proto::{Error, ErrorCode, Result};
 
@@ -98,14 +99,14 @@ pub(super) const CLEAR_ALL: &str = "";
 pub(super) struct RaftFile {
     /// Comes first, so that it is dropped before the database can close.
     _crash_on_drop: Option<Handle>,
-    database: Database,
+    /// `None` after a write that found the disk full: redb takes no other until it has been opened again.
+    database: Mutex<Option<Database>>,
     disk: RaftDisk,
 }
 
 impl RaftFile {
     pub fn open(disk: RaftDisk) -> Result<Self> {
-        let mut builder = Builder::new();
-        builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true);
+        let builder = builder();
         let (handle, database) = disk.guard("open", || match &disk.0 {
             Place::File(path) if path.try_exists()? => Ok((None, builder.open(path)?)),
             Place::File(path) => Ok((None, create(&builder, path)?)),
@@ -116,13 +117,26 @@ impl RaftFile {
                 Ok((Some(handle), database))
             }
         })?;
-        Ok(Self { _crash_on_drop: handle, database, disk })
+        Ok(Self { _crash_on_drop: handle, database: Some(database).into(), disk })
+    }
+
+    fn with_database<T>(&self, action: &str, work: impl FnOnce(&Database) -> Result<T, redb::Error>) -> Result<T> {
+        let mut database = self.database.lock();
+        let outcome = self.disk.guard(action, || match (&mut *database, &self.disk.0) {
+            (Some(database), _) => work(database),
+            (closed, Place::File(path)) => work(closed.insert(builder().open(path)?)),
+            (None, Place::Memory(_)) => unreachable!("only a real file is closed"),
+        });
+        if matches!((&outcome, &self.disk.0), (Err(error), Place::File(_)) if error.code() == ErrorCode::DiskFull) {
+            *database = None;
+        }
+        outcome
     }
 
     /// Hands every record to `take`, with its name.
     pub fn read_all(&self, mut take: impl FnMut(&str, &[u8]) -> Result<()>) -> Result<()> {
-        self.disk.guard("read", || {
-            let records = match self.database.begin_read()?.open_table(RECORDS) {
+        self.with_database("read", |database| {
+            let records = match database.begin_read()?.open_table(RECORDS) {
                 Err(TableError::TableDoesNotExist(_)) => return Ok(Ok(())),
                 records => records?,
             };
@@ -141,9 +155,10 @@ impl RaftFile {
         })?
     }
 
+    /// After `DiskFull` the same batch may be written again.
     pub fn write(&self, batch: &Batch) -> Result<()> {
-        self.disk.guard("write", || {
-            let transaction = self.database.begin_write()?;
+        self.with_database("write", |database| {
+            let transaction = database.begin_write()?;
             let mut records = transaction.open_table(RECORDS)?;
             for (name, bytes) in batch {
                 match bytes {
@@ -154,17 +169,23 @@ impl RaftFile {
             }
             drop(records);
             transaction.commit()?;
-            Ok(self.database.begin_write()?.commit()?)
+            Ok(database.begin_write()?.commit()?)
         })
     }
 
     pub fn close(self) -> Result<()> {
-        self.disk.guard("close", || Ok(self.database.close()?))
+        self.disk.guard("close", || Ok(self.database.into_inner().map_or(Ok(()), Database::close)?))
     }
 
     pub fn damaged(&self, cause: impl fmt::Display) -> Error {
         Error::damaged(&self.disk.to_string(), cause)
     }
+}
+
+fn builder() -> Builder {
+    let mut builder = Builder::new();
+    builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true);
+    builder
 }
 
 /// Uses a temporary name, because redb cannot open a file whose creation a crash cut short.

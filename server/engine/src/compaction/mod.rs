@@ -7,7 +7,7 @@ mod rewrite;
 
 pub(crate) use expiry::{Expiry, is_shorter};
 pub(crate) use pacer::Pacer;
-pub(crate) use policy::{Choice, choose};
+pub(crate) use policy::{Choice, choose, choose_around};
 pub(crate) use rewrite::Rewrite;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

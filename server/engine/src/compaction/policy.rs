@@ -31,12 +31,30 @@ pub fn choose(files: &[&StoredFile], kind: CompactionKind, expiry: Expiry, major
     if is_major {
         return Some(Choice { files: 0..files.len(), is_major });
     }
+    minor_run(files, kind, expiry).map(|files| Choice { files, is_major })
+}
+
+/// A minor compaction that leaves out the damaged files. It may not reach across one.
+pub fn choose_around(
+    files: &[&StoredFile],
+    is_damaged: impl Fn(usize) -> bool,
+    kind: CompactionKind,
+    expiry: Expiry,
+) -> Option<Choice> {
+    let mut start = 0;
+    (0..=files.len()).filter(|&end| end == files.len() || is_damaged(end)).find_map(|end| {
+        let first = std::mem::replace(&mut start, end + 1);
+        let run = minor_run(&files[first..end], kind, expiry)?;
+        Some(Choice { files: first + run.start..first + run.end, is_major: false })
+    })
+}
+
+fn minor_run(files: &[&StoredFile], kind: CompactionKind, expiry: Expiry) -> Option<Range<usize>> {
     let is_forced = kind == CompactionKind::Minor;
-    let chosen = balanced_run(files)
+    balanced_run(files)
         .or_else(|| (files.len() >= CROWDED_FILES).then(|| cheapest_run(files, MIN_FILES))?)
         .or_else(|| is_forced.then(|| cheapest_run(files, files.len().clamp(2, MIN_FILES)))?)
-        .or_else(|| files.iter().position(|file| is_wasteful(file, expiry)).map(|index| index..index + 1))?;
-    Some(Choice { files: chosen, is_major })
+        .or_else(|| files.iter().position(|file| is_wasteful(file, expiry)).map(|index| index..index + 1))
 }
 
 fn total_bytes(files: &[&StoredFile]) -> u64 {

@@ -103,7 +103,7 @@ fn unzigzag(value: u64) -> i64 {
     (value >> 1) as i64 ^ -((value & 1) as i64)
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Block {
     bytes: Bytes,
     entries_end: usize,
@@ -220,6 +220,15 @@ impl BlockCursor {
         let entry = block.restart_entry(0)?;
         block.bytes[entry.row_suffix.clone()].clone_into(&mut row_buffer);
         Ok(Self { block, row: row_buffer, entry })
+    }
+
+    /// Puts `block` in the place of the one that it has. It must have the original back before it is used again.
+    pub fn set_block(&mut self, block: Block) {
+        self.block = block;
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        self.block.size_bytes() + self.row.len()
     }
 
     pub fn into_row_buffer(self) -> Vec<u8> {

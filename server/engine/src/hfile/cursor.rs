@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use widecol_proto::Result;
 
-use super::block::{BlockCursor, Key};
+use super::block::{Block, BlockCursor, Key};
 use super::bloom::RowHash;
 use super::index::{BlockRef, Partition};
 use super::{HFile, Malformed};
@@ -42,6 +42,25 @@ enum State {
 impl FileCursor {
     pub fn new(file: Arc<HFile>, fill_cache: bool) -> Self {
         Self { file, fill_cache, partition: None, block: None, state: State::Exhausted }
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.partition.as_ref().map_or(0, |(_, partition)| partition.size_bytes())
+            + self.block.as_ref().map_or(0, |block| block.cells.size_bytes())
+    }
+
+    /// Keeps only its place. `restore_block` must come before any other call.
+    pub fn release_block(&mut self) {
+        self.partition = None;
+        self.block.iter_mut().for_each(|block| block.cells.set_block(Block::default()));
+    }
+
+    pub async fn restore_block(&mut self) -> Result<()> {
+        if let Some(Loaded { place, cells, .. }) = &mut self.block {
+            let extent = self.file.partition(place.0).await?.index.references[place.1].extent;
+            cells.set_block(self.file.block(extent, self.fill_cache).await?);
+        }
+        Ok(())
     }
 
     /// Asks the bloom filter. `false` means that the file does not hold `row`.

@@ -1,11 +1,12 @@
 //! Fetches and checks the parts of one HFile.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use prost::Message;
 use widecol_proto::v1::KeyRange;
-use widecol_proto::{Error, Result};
+use widecol_proto::{Error, ErrorCode, Result};
 use widecol_storage::manifest::{FileSummary, StoredFile};
 use widecol_storage::record::check_version;
 
@@ -22,11 +23,25 @@ pub struct HFile {
     engine: Arc<Engine>,
     name: String,
     top_index: OnceLock<Index<PartitionRef>>,
+    is_damaged: AtomicBool,
+    has_bad_bloom_filter: AtomicBool,
 }
 
 impl HFile {
     pub fn new(engine: &Arc<Engine>, stored: StoredFile) -> Arc<Self> {
-        Arc::new(Self { name: stored.name().to_string(), stored, engine: engine.clone(), top_index: OnceLock::new() })
+        let (name, (top_index, is_damaged, has_bad_bloom_filter)) = (stored.name().to_string(), Default::default());
+        Arc::new(Self { stored, engine: engine.clone(), name, top_index, is_damaged, has_bad_bloom_filter })
+    }
+
+    /// Whether some read has found a part missing or damaged that a rewrite would need.
+    pub fn is_damaged(&self) -> bool {
+        self.is_damaged.load(Relaxed)
+    }
+
+    fn note_damage(&self, error: &Error) {
+        if error.code() == ErrorCode::DataDamaged && !self.is_damaged.swap(true, Relaxed) {
+            tracing::warn!("{error}");
+        }
     }
 
     /// Whether the region's share of the file may hold a row of `range`.
@@ -44,7 +59,7 @@ impl HFile {
         if let Some(top_index) = self.top_index.get() {
             return Ok(top_index);
         }
-        let top_index = Box::pin(self.read_top_index()).await?;
+        let top_index = Box::pin(self.read_top_index()).await.inspect_err(|error| self.note_damage(error))?;
         Ok(self.top_index.get_or_init(|| top_index))
     }
 
@@ -68,15 +83,26 @@ impl HFile {
         }
         Box::pin(async {
             let index = self.intact(Index::decode(self.read_frame("index", place.index).await?))?;
-            let bloom = match place.bloom.length {
-                0 => None,
-                _ => Some(self.intact(BloomFilter::decode(&self.read_frame("bloom filter", place.bloom).await?))?),
-            };
+            let bloom = if place.bloom.length == 0 { None } else { self.bloom_filter(place.bloom).await? };
             let partition = Arc::new(Partition { index, bloom });
             self.engine.cache.insert_partition(self.stored.name(), place.index.offset, partition.clone());
             Ok(partition)
         })
         .await
+    }
+
+    /// Reads do without one that is damaged, and the next compaction writes it anew.
+    async fn bloom_filter(&self, extent: Extent) -> Result<Option<BloomFilter>> {
+        let decode = |bytes: Bytes| BloomFilter::decode(&bytes).map_err(|Malformed| self.malformed());
+        match self.try_frame("bloom filter", extent).await.and_then(decode) {
+            Err(error) if error.code() == ErrorCode::DataDamaged => {
+                if !self.has_bad_bloom_filter.swap(true, Relaxed) {
+                    tracing::warn!("{error}; reads do without it");
+                }
+                Ok(None)
+            }
+            bloom => bloom.map(Some),
+        }
     }
 
     pub(super) async fn block(&self, extent: Extent, fill_cache: bool) -> Result<Block> {
@@ -92,9 +118,13 @@ impl HFile {
         Ok(block)
     }
 
-    async fn read_frame(&self, part: &str, Extent { offset, length }: Extent) -> Result<Bytes> {
+    async fn read_frame(&self, part: &str, extent: Extent) -> Result<Bytes> {
+        self.try_frame(part, extent).await.inspect_err(|error| self.note_damage(error))
+    }
+
+    async fn try_frame(&self, part: &str, Extent { offset, length }: Extent) -> Result<Bytes> {
         let is_inside = offset.checked_add(length).is_some_and(|end| end <= self.stored.size_bytes);
-        self.intact(is_inside.then_some(()).ok_or(Malformed))?;
+        is_inside.then_some(()).ok_or_else(|| self.malformed())?;
         let bytes = self.engine.env.storage.read(&self.name, offset, length as usize).await?;
         frame::decode(bytes, offset)
             .map_err(|problem| Error::damaged(&self.name, format!("the {part} at offset {offset} {problem}")))
@@ -102,6 +132,11 @@ impl HFile {
 
     #[inline]
     pub(super) fn intact<T>(&self, result: Result<T, Malformed>) -> Result<T> {
-        result.map_err(|Malformed| Error::damaged(&self.name, "its structure is malformed"))
+        result.map_err(|Malformed| self.malformed()).inspect_err(|error| self.note_damage(error))
+    }
+
+    #[cold]
+    fn malformed(&self) -> Error {
+        Error::damaged(&self.name, "its structure is malformed")
     }
 }

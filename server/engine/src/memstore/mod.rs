@@ -10,7 +10,7 @@ mod row;
 use std::cmp::Ordering;
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use bytes::Bytes;
 use crossbeam_skiplist::SkipMap;
@@ -32,13 +32,15 @@ pub struct MemStore {
     /// The first row with each hash. A search of the skiplist would miss the processor's cache at every level.
     by_hash: RwLock<HashMap<u64, Arc<Row>, FixedState>>,
     size_bytes: AtomicU64,
+    largest_edit_bytes: AtomicUsize,
     /// The server's total, to which this memstore counts until it is dropped.
     total_bytes: Gauge,
 }
 
 impl MemStore {
     pub fn new(total_bytes: Gauge) -> Arc<Self> {
-        Arc::new(Self { rows: SkipMap::new(), by_hash: RwLock::default(), size_bytes: AtomicU64::new(0), total_bytes })
+        let (by_hash, size_bytes, largest_edit_bytes) = Default::default();
+        Arc::new(Self { rows: SkipMap::new(), by_hash, size_bytes, largest_edit_bytes, total_bytes })
     }
 
     /// Adds cells to a row. `buffer_bytes` is what they keep alive beyond themselves. Returns the memory taken.
@@ -53,6 +55,7 @@ impl MemStore {
         });
         added_bytes += run.map_or(0, |run| row.insert(&run));
         self.size_bytes.fetch_add(added_bytes as u64, Relaxed);
+        self.largest_edit_bytes.fetch_max(buffer_bytes, Relaxed);
         self.total_bytes.inc_by(added_bytes as i64);
         added_bytes as u64
     }
@@ -67,6 +70,11 @@ impl MemStore {
 
     pub fn size_bytes(&self) -> u64 {
         self.size_bytes.load(Relaxed)
+    }
+
+    /// Of the edits that it was charged for.
+    pub fn largest_edit_bytes(&self) -> usize {
+        self.largest_edit_bytes.load(Relaxed)
     }
 
     pub fn is_empty(&self) -> bool {

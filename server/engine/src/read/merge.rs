@@ -94,6 +94,16 @@ impl Merge {
         Ok(merge)
     }
 
+    pub fn files(&mut self) -> impl Iterator<Item = &mut FileCursor> {
+        self.sources.iter_mut().filter_map(|source| if let Source::File(cursor) = source { Some(cursor) } else { None })
+    }
+
+    /// Apart from memstores.
+    pub fn size_bytes(&self) -> usize {
+        let held_bytes = |source: &Source| if let Source::File(cursor) = source { cursor.held_bytes() } else { 0 };
+        self.sources.iter().map(|source| size_of::<Source>() + held_bytes(source)).sum()
+    }
+
     /// Leaves out the rows below `key` or, if reversed, those from it up. Call it between rows.
     pub async fn jump_to(&mut self, key: &Bytes) -> Result<()> {
         let reversed = self.reversed;

@@ -3,10 +3,14 @@
 use std::ops::Range;
 
 use bytes::Bytes;
+use prost::Message;
 use widecol_proto::key::successor;
 use widecol_proto::limits::{MAX_PAGE_BYTES, check_range_ends, check_row_key, check_selection};
 use widecol_proto::v1::{GetRequest, KeyRange, Resume, ScanRequest, Selection, TimeRange};
 use widecol_proto::{Error, Result};
+
+/// A scan for more rows than this is taken to fill its pages.
+const SHORT_SCAN_ROWS: u64 = 1000;
 
 pub struct Read {
     /// The key that the read starts from, as the caller gave it. It decides which region answers.
@@ -20,7 +24,7 @@ pub struct Read {
     pub(super) keys_only: bool,
     pub(super) raw: bool,
     pub(super) filter_state: Bytes,
-    pub(super) page_bytes: usize,
+    pub page_bytes: usize,
     pub(super) fill_cache: bool,
     pub(super) packed: bool,
 }
@@ -90,7 +94,22 @@ impl Read {
         self.selection.family_time_ranges.get(family).unwrap_or(&general).timestamps()
     }
 
-    pub(super) fn is_single_row(&self) -> bool {
+    pub fn may_be_short(&self) -> bool {
+        self.is_single_row() || self.limit.is_some_and(|rows| rows <= SHORT_SCAN_ROWS)
+    }
+
+    /// The most that a page comes to, but for its last cell.
+    pub fn most_page_bytes(&self) -> usize {
+        self.page_bytes * if self.is_single_row() { 1 } else { 2 }
+    }
+
+    /// About what a scanner keeps of it.
+    pub fn size_bytes(&self) -> usize {
+        let qualifiers: usize = self.selection.families.iter().map(|entry| entry.qualifiers.len()).sum();
+        2 * (self.selection.encoded_len() + self.origin.len() + qualifiers * size_of::<Bytes>())
+    }
+
+    pub fn is_single_row(&self) -> bool {
         self.range.end.strip_suffix(&[0]) == Some(&self.range.start)
     }
 

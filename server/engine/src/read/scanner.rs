@@ -19,9 +19,12 @@ use super::sieve::{Memory, Sieve};
 use super::{Read, Snapshot, plan};
 use crate::Engine;
 use crate::filter::{Evaluator, RowHint};
+use crate::hfile::FileCursor;
 use crate::region::View;
 
 const EXPECTED_ROW_BYTES: usize = 1280;
+/// What a scanner takes beyond its sources.
+const SCANNER_BYTES: usize = 2048;
 /// What a jump to another row counts for in a page's budget.
 const JUMP_UNITS: u64 = 32;
 
@@ -44,6 +47,7 @@ pub struct Scanner {
     /// While inside a row, the family that is being read.
     family: Option<usize>,
     row_has_cells: bool,
+    has_released_blocks: bool,
 }
 
 impl Scanner {
@@ -90,6 +94,7 @@ impl Scanner {
             row: Vec::new(),
             family: None,
             row_has_cells: false,
+            has_released_blocks: false,
         })
     }
 
@@ -98,8 +103,37 @@ impl Scanner {
         self.family.is_some()
     }
 
+    /// The memory that it keeps between pages, apart from memstores.
+    pub fn size_bytes(&self) -> usize {
+        SCANNER_BYTES + self.families.iter().map(|family| family.merge.size_bytes()).sum::<usize>()
+    }
+
+    /// The most that reading more of its row takes.
+    pub fn bytes_per_page(&self) -> usize {
+        self.view.bytes_per_read(&self.engine) + self.page_bytes
+    }
+
+    /// Lets go of most of its memory until the next page.
+    pub fn release_blocks(&mut self) {
+        self.families.iter_mut().flat_map(|family| family.merge.files()).for_each(FileCursor::release_block);
+        self.has_released_blocks = true;
+    }
+
+    async fn restore_blocks(&mut self) -> Result<()> {
+        for family in &mut self.families {
+            for file in family.merge.files() {
+                file.restore_block().await?;
+            }
+        }
+        self.has_released_blocks = false;
+        Ok(())
+    }
+
     /// Reads the first page or, if `is_inside_row`, more of that row.
     pub async fn next_page(&mut self) -> Result<Page> {
+        if self.has_released_blocks {
+            Box::pin(self.restore_blocks()).await?;
+        }
         let expected_rows = if self.is_single_row { 1 } else { self.rows_left.unwrap_or(u64::MAX) as usize };
         let capacity = expected_rows.saturating_mul(EXPECTED_ROW_BYTES).min(self.page_bytes + self.page_bytes / 16);
         let budget = Budget::new(self.engine.env.clock.clone());

@@ -10,7 +10,7 @@ use super::commit::{Change, NewFile};
 use super::range_delete::is_sweep_due;
 use super::{Region, Store, View};
 use crate::CompactionKind;
-use crate::compaction::{Choice, Expiry, Rewrite, choose};
+use crate::compaction::{Choice, Expiry, Rewrite, choose, choose_around};
 use crate::hfile::{FileCursor, HFile};
 use crate::range_markers::RangeMarkers;
 use crate::read::{Hiding, Source};
@@ -61,9 +61,14 @@ impl Region {
             return Some(alone(index));
         }
         let files: Vec<_> = store.files.iter().map(|file| &file.stored).collect();
-        let choice = choose(&files, kind, expiry, self.engine.settings.major_compaction_period);
+        let choice = if kind != CompactionKind::Major && store.files.iter().any(|file| file.is_damaged()) {
+            choose_around(&files, |index| store.files[index].is_damaged(), kind, expiry)
+        } else {
+            choose(&files, kind, expiry, self.engine.settings.major_compaction_period)
+        };
         if choice.is_none() && is_sweep_due(view) {
-            return store.files.iter().position(|file| markers.hiding(file).next().is_some()).map(alone);
+            let needs_sweep = |file: &Arc<HFile>| !file.is_damaged() && markers.hiding(file).next().is_some();
+            return store.files.iter().position(needs_sweep).map(alone);
         }
         choice
     }

@@ -29,7 +29,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, SemaphorePermit};
 use widecol_proto::schema::TableSettings;
 use widecol_proto::v1::{KeyRange, RegionLoad, TableSchema};
 use widecol_proto::{Error, ErrorCode, Result};
@@ -121,9 +121,14 @@ impl Region {
         self.view.load().stores.iter().map(|store| store.files.len()).max().unwrap_or(0)
     }
 
-    /// The most that one block of each of its files comes to, which is what a read holds of them.
-    pub fn block_bytes_per_read(&self) -> u64 {
-        self.view.load().files().map(|file| file.stored.summary.largest_block_bytes).sum()
+    /// The most that a read holds beyond its page.
+    pub fn bytes_per_read(&self) -> usize {
+        self.view.load().bytes_per_read(&self.engine)
+    }
+
+    /// Waits for that much memory. Its holder must wait for nothing but storage.
+    pub async fn reserve_blocks(&self) -> SemaphorePermit<'_> {
+        self.engine.block_room.reserve(self.bytes_per_read()).await
     }
 
     pub fn load(&self) -> RegionLoad {

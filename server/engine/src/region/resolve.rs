@@ -35,6 +35,7 @@ pub fn needs_read(step: &Step) -> bool {
 impl Region {
     /// The caller holds the row's lock.
     pub(super) async fn resolve(&self, request: &MutateRequest, now_ms: i64) -> Result<Resolved> {
+        let _blocks = self.reserve_blocks().await;
         let snapshot = &Snapshot { view: self.view.load_full(), read_point: Sequence::MAX, now_ms };
         let (row, mut resolved) = (&request.row, Resolved::default());
         let mut put_ms = now_ms;

@@ -1,7 +1,7 @@
 //! Finds the key at which a region splits into halves.
 
 use bytes::Bytes;
-use widecol_proto::Result;
+use widecol_proto::{ErrorCode, Result};
 
 use super::Region;
 
@@ -11,7 +11,11 @@ impl Region {
         let files: Vec<_> = self.view.load().files().cloned().collect();
         let mut samples = Vec::new();
         for file in files {
-            samples.extend(file.sample_rows().await?);
+            match file.sample_rows().await {
+                // The key is only an estimate, and the daughters share the file as it is.
+                Err(error) if error.code() == ErrorCode::DataDamaged => {}
+                rows => samples.extend(rows?),
+            }
         }
         samples.sort();
         let total: u64 = samples.iter().map(|(_, bytes)| bytes).sum();

@@ -72,6 +72,14 @@ impl View {
         self.stores.iter().find(|store| store.family == family)
     }
 
+    /// The most that a read holds beyond its page: a block of each file, and the largest cell as it is stored and copied.
+    pub fn bytes_per_read(&self, engine: &Engine) -> usize {
+        let blocks = || self.files().map(|file| file.stored.summary.largest_block_bytes as usize);
+        let edits = self.stores.iter().flat_map(Store::memstores).map(|memstore| memstore.largest_edit_bytes());
+        let largest_cell_bytes = blocks().chain(edits.map(|bytes| bytes.min(engine.settings.max_cell_bytes))).max();
+        blocks().sum::<usize>() + 2 * largest_cell_bytes.unwrap_or(0)
+    }
+
     pub fn files(&self) -> impl Iterator<Item = &Arc<HFile>> {
         self.stores.iter().flat_map(|store| &store.files)
     }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use widecol_proto::{Error, Result};
+use bytes::Bytes;
+use widecol_proto::{Error, ErrorCode, Result};
 use widecol_storage::names::SegmentName;
 use widecol_storage::{LogFile, LogKind};
 
@@ -27,16 +28,24 @@ struct Segment {
 impl Segment {
     async fn create(wal: &Wal, number: u64, header: SegmentHeader) -> Result<Self> {
         let name = wal.segment_name(number);
-        let file = wal.engine.env.storage.create_log(&name.to_string()).await?;
+        let file = loop {
+            match wal.engine.env.storage.create_log(&name.to_string()).await {
+                Err(error) => wait_for_room(wal, error).await?,
+                Ok(file) => break file,
+            }
+        };
         let mut segment = Self { name, file, size_bytes: 0, synced_bytes: 0 };
         segment.append(wal, header.encode(name), true).await?;
         Ok(segment)
     }
 
     async fn append(&mut self, wal: &Wal, bytes: Vec<u8>, sync: bool) -> Result<()> {
-        let length = bytes.len() as u64;
-        self.file.append(bytes.into(), sync).await?;
+        let (length, bytes) = (bytes.len() as u64, Bytes::from(bytes));
+        while let Err(error) = self.file.append(bytes.clone(), sync).await {
+            wait_for_room(wal, error).await?;
+        }
         self.size_bytes += length;
+        wal.state.lock().failure.take_if(|failure| failure.code() == ErrorCode::DiskFull);
         wal.engine.metrics.wal_written_bytes.inc_by(length);
         if sync {
             self.synced_bytes = self.size_bytes;
@@ -51,6 +60,19 @@ impl Segment {
         }
         Ok(())
     }
+}
+
+/// Gives any error back but that of a full local disk. A new incarnation could not open its regions on that, whereas
+/// this one still serves reads.
+async fn wait_for_room(wal: &Wal, error: Error) -> Result<()> {
+    if error.code() != ErrorCode::DiskFull || wal.engine.env.storage.log_kind() != LogKind::Appended {
+        return Err(error);
+    }
+    if wal.state.lock().failure.replace(error.clone()).is_none() {
+        tracing::warn!("{error}; writes wait until there is room");
+    }
+    tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
+    wal.liveness.fail_if_ended()
 }
 
 pub struct FileAppender {

@@ -83,6 +83,7 @@ pub(crate) struct Pin {
 
 impl Wal {
     /// Starts the log of a new incarnation. It runs until the incarnation ends, and ends it if a local disk fails.
+    /// A full one is waited out.
     pub async fn create(engine: Arc<Engine>, liveness: Arc<Liveness>) -> Result<Arc<Self>> {
         let wal = Arc::new(Self { engine, liveness, state: Mutex::default(), wake_appender: Notify::new() });
         appender::start(wal.clone()).await?;
@@ -102,9 +103,14 @@ impl Wal {
     /// Refuses a write, before it has any effect, while storage keeps failing those ahead of it.
     pub(crate) fn fail_if_stalled(&self) -> Result<()> {
         let failure = self.state.lock().failure.clone();
-        match failure.filter(|_| self.stuck_for() >= STALL) {
-            Some(cause) => Err(Error::unavailable(format!("writes are stalled until storage works again: {cause}"))),
-            None => Ok(()),
+        match failure {
+            Some(cause) if cause.code() == ErrorCode::DiskFull => {
+                Err(Error::new(ErrorCode::DiskFull, format!("writes are refused until there is room: {cause}")))
+            }
+            Some(cause) if self.stuck_for() >= STALL => {
+                Err(Error::unavailable(format!("writes are stalled until storage works again: {cause}")))
+            }
+            _ => Ok(()),
         }
     }
 

@@ -1,0 +1,140 @@
+//! gRPC messages of the Data service on their way in and out, each with the memory that is charged for it.
+//!
+//! tonic's own framing cannot serve here: it buffers a message before anyone learns its size, and a stream keeps
+//! buffers as large as its largest message for as long as it is open.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use bytes::{Buf, Bytes};
+use futures::{Stream, StreamExt};
+use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody};
+use tonic::Status;
+use tonic::body::Body;
+use tonic::codegen::http::header::CONTENT_TYPE;
+use tonic::codegen::http::{HeaderMap, Response};
+use tonic::metadata::GRPC_CONTENT_TYPE;
+use widecol_proto::limits::check_size;
+use widecol_proto::{Error, Result};
+
+use crate::allowance::Charge;
+use crate::connections::{Account, Transfer};
+
+/// A flag for compression, and the length.
+const PREFIX_BYTES: usize = 5;
+
+pub struct Incoming {
+    body: Body,
+    /// Taken from the body, and not yet used.
+    rest: Bytes,
+    limit_bytes: usize,
+}
+
+struct Received {
+    bytes: Vec<u8>,
+    _charge: Charge,
+}
+
+impl AsRef<[u8]> for Received {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl Incoming {
+    pub fn new(body: Body, limit_bytes: usize) -> Self {
+        Self { body, rest: Bytes::new(), limit_bytes }
+    }
+
+    /// The size of the next message, or `None` after the last.
+    pub async fn next_size(&mut self) -> Result<Option<usize>> {
+        if !self.has_more().await? {
+            return Ok(None);
+        }
+        let prefix = self.take(PREFIX_BYTES).await?;
+        if prefix[0] != 0 {
+            return Err(Error::invalid("the request is compressed, which this server does not take"));
+        }
+        let size_bytes = (&prefix[1..]).get_u32() as usize;
+        check_size("the request (settings max_request_size and memory)", size_bytes, self.limit_bytes)?;
+        Ok(Some(size_bytes))
+    }
+
+    /// The message whose size was last given. The charge lasts until its last slice is dropped.
+    pub async fn message(&mut self, size_bytes: usize, charge: Charge, account: &Arc<Account>) -> Result<Bytes> {
+        let _transfer = (self.rest.len() < size_bytes).then(|| account.begin_transfer());
+        Ok(Bytes::from_owner(Received { bytes: self.take(size_bytes).await?, _charge: charge }))
+    }
+
+    async fn take(&mut self, size_bytes: usize) -> Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(size_bytes);
+        while bytes.len() < size_bytes {
+            if !self.has_more().await? {
+                return Err(Error::invalid("the request ends inside a message"));
+            }
+            bytes.extend_from_slice(&self.rest.split_to(self.rest.len().min(size_bytes - bytes.len())));
+        }
+        Ok(bytes)
+    }
+
+    pub async fn has_more(&mut self) -> Result<bool> {
+        while self.rest.is_empty() {
+            // Even empty, it would keep the buffer that it came in.
+            self.rest = Bytes::new();
+            let Some(frame) = self.body.frame().await else { return Ok(false) };
+            self.rest = frame?.into_data().unwrap_or_default();
+        }
+        Ok(true)
+    }
+}
+
+pub fn malformed(cause: impl std::fmt::Display) -> Error {
+    Error::invalid(format!("the request is malformed: {cause}"))
+}
+
+/// A message that is being put together. Its charges last until the connection has written it.
+pub struct Outgoing {
+    pub bytes: Vec<u8>,
+    charges: Vec<Arc<Charge>>,
+    _transfer: Transfer,
+}
+
+impl AsRef<[u8]> for Outgoing {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl Outgoing {
+    pub fn with_capacity(size_bytes: usize, account: &Arc<Account>) -> Self {
+        let mut bytes = Vec::with_capacity(PREFIX_BYTES + size_bytes);
+        bytes.resize(PREFIX_BYTES, 0);
+        Self { bytes, charges: Vec::new(), _transfer: account.begin_transfer() }
+    }
+
+    pub fn hold(&mut self, charge: &Arc<Charge>) {
+        if !self.charges.last().is_some_and(|last| Arc::ptr_eq(last, charge)) {
+            self.charges.push(charge.clone());
+        }
+    }
+
+    pub fn into_frame(mut self) -> Frame<Bytes> {
+        let size_bytes = u32::try_from(self.bytes.len() - PREFIX_BYTES).expect("a reply is far below 4 GiB");
+        self.bytes[1..PREFIX_BYTES].copy_from_slice(&size_bytes.to_be_bytes());
+        Frame::data(Bytes::from_owner(self))
+    }
+}
+
+/// The frame that ends a response.
+pub fn trailers(failure: Option<Error>) -> Frame<Bytes> {
+    let mut trailers = HeaderMap::new();
+    failure.map_or(Status::ok(""), Status::from).add_header(&mut trailers).expect("a status encodes any message");
+    Frame::trailers(trailers)
+}
+
+pub fn response(frames: impl Stream<Item = Frame<Bytes>> + Send + 'static) -> Response<Body> {
+    let mut response = Response::new(Body::new(StreamBody::new(frames.map(Ok::<_, Infallible>))));
+    response.headers_mut().insert(CONTENT_TYPE, GRPC_CONTENT_TYPE);
+    response
+}

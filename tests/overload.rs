@@ -1,0 +1,9 @@
+//! A server that is asked too much, runs out of disk, or finds a file damaged. Most cases come in two sizes, and
+//! `.ci/long overload` runs the full one.
+
+mod callers;
+mod damage;
+mod disk;
+mod rig;
+mod soak;
+mod work;

@@ -1,0 +1,189 @@
+//! Callers that are too many, or that stop halfway.
+
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use futures::{StreamExt, stream};
+use prost::Message;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use widecol_proto::v1::call::Request;
+use widecol_proto::v1::reply::Outcome;
+use widecol_proto::v1::{Call, Calls, GetRequest, MutateRequest, ScanRequest, Step, StepKind};
+use widecol_proto::{Error, ErrorCode};
+
+use super::rig::{KIB, MIB, Rig, key, load, noise};
+use crate::support::{HANG_LIMIT, Server, create_table, eventually};
+
+const STALLED: &str = r#"connections_closed_total{reason="stalled"}"#;
+
+fn calls(requests: impl IntoIterator<Item = Request>) -> Calls {
+    Calls { calls: (0..).zip(requests).map(|(id, request)| Call { id, request: Some(request) }).collect() }
+}
+
+fn get(table: &str, row: usize) -> GetRequest {
+    GetRequest { table: table.into(), row: key(row).into(), packed: true, ..GetRequest::default() }
+}
+
+fn mutation(table: &str, row: usize, kind: StepKind, value_bytes: usize) -> MutateRequest {
+    let value = noise(row, value_bytes);
+    let step = Step { kind: kind.into(), family: "f".into(), qualifier: "q".into(), value, ..Step::default() };
+    MutateRequest { table: table.into(), row: key(row).into(), steps: vec![step], ..MutateRequest::default() }
+}
+
+async fn connections(budget_mib: usize, count: usize) {
+    let rig = Rig::start(budget_mib, &[]).await;
+    rig.table("t").await;
+    let connected: Vec<_> = stream::iter(0..count).map(|_| rig.connect()).buffered(100).collect().await;
+    // All at once, and each stream then stays open with whatever buffers it has grown.
+    let exchanges = connected.into_iter().enumerate().map(async |(number, mut data)| {
+        let gets = (0..4).map(|row| Request::Get(get("full", (number + row) % 200)));
+        let put = Request::Mutate(mutation("t", number, StepKind::Put, 200 * KIB));
+        let requests = stream::iter([calls(gets.chain([put]))]).chain(stream::pending());
+        let (mut replies, mut answered) = (data.exchange(requests).await.unwrap().into_inner(), 0);
+        while answered < 5 {
+            for reply in replies.message().await.unwrap().unwrap().replies {
+                match reply.outcome.unwrap() {
+                    Outcome::Page(page) => assert!(page.packed.len() > 64 * KIB),
+                    outcome => assert!(matches!(outcome, Outcome::Mutated(_)), "{outcome:?}"),
+                }
+                answered += 1;
+            }
+        }
+        replies
+    });
+    let _open = try_join_all(exchanges.map(tokio::spawn)).await.unwrap();
+    assert!(rig.server.metric("connections") > count as u64);
+    rig.check(count).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn hundreds_of_connections_are_all_answered_within_the_budget() {
+    connections(64, 400).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "takes gigabytes of memory and over 10,000 open files"]
+async fn five_thousand_connections_are_all_answered_within_the_budget() {
+    connections(512, 5000).await;
+}
+
+#[tokio::test]
+async fn past_the_limit_a_new_connection_takes_the_place_of_a_quiet_one() {
+    let server = Server::start(&["--max-connections", "64"]);
+    let mut quiet = Vec::new();
+    for _ in 0..200 {
+        quiet.push(TcpStream::connect(&server.address).await.unwrap());
+    }
+    let table = create_table(&server.client().await, "t").await;
+    table.put("r").set("f", "q", "v").await.unwrap();
+    eventually("the surplus is closed", async || server.metric("connections") <= 64).await;
+    assert!(server.metric(r#"connections_closed_total{reason="max_connections"}"#) >= 200 - 64);
+}
+
+/// Speaks just enough HTTP/2 to make calls, and never reads.
+struct DeafCaller {
+    socket: TcpStream,
+    next_stream: u32,
+}
+
+impl DeafCaller {
+    /// With wide windows the replies are held up by TCP, and otherwise by HTTP/2.
+    async fn connect(server: &Server, has_wide_windows: bool) -> Self {
+        let mut caller = Self { socket: TcpStream::connect(&server.address).await.unwrap(), next_stream: 1 };
+        caller.socket.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n").await.unwrap();
+        let (settings, window_update, gibibyte) = (4, 8, [0x40, 0, 0, 0]);
+        if has_wide_windows {
+            caller.frame(settings, 0, 0, &[&[0, 4][..], &gibibyte].concat()).await;
+            caller.frame(window_update, 0, 0, &gibibyte).await;
+        } else {
+            caller.frame(settings, 0, 0, &[]).await;
+        }
+        caller
+    }
+
+    async fn frame(&mut self, kind: u8, flags: u8, stream: u32, payload: &[u8]) {
+        let frame = [&(payload.len() as u32).to_be_bytes()[1..], &[kind, flags], &stream.to_be_bytes(), payload];
+        self.socket.write_all(&frame.concat()).await.unwrap();
+    }
+
+    /// Sends the first bytes of a message of `size_bytes`.
+    async fn begin_call(&mut self, method: &str, size_bytes: usize, bytes: &[u8]) {
+        let (path, stream) = (format!("/widecol.v1.Data/{method}"), self.next_stream);
+        self.next_stream += 2;
+        let headers = [&[0x83, 0x86, 4, path.len() as u8], path.as_bytes(), b"\x0f\x10\x10application/grpc"];
+        self.frame(1, 4, stream, &headers.concat()).await;
+        let is_last = size_bytes == bytes.len() && method != "Exchange";
+        self.frame(0, is_last.into(), stream, &[&[0], &(size_bytes as u32).to_be_bytes()[..], bytes].concat()).await;
+    }
+
+    async fn call(&mut self, method: &str, message: &impl Message) {
+        self.begin_call(method, message.encoded_len(), &message.encode_to_vec()).await;
+    }
+}
+
+async fn deaf_callers(budget_mib: usize, count: usize) {
+    let rig = Rig::start(budget_mib, &[]).await;
+    load(&rig.table("t").await, 0..8, 500 * KIB).await;
+    let mut callers = Vec::new();
+    for number in 0..count {
+        let mut caller = DeafCaller::connect(&rig.server, number % 8 < 4).await;
+        match number % 4 {
+            0 => caller.call("Exchange", &calls((0..500).map(|row| Request::Get(get("t", row % 8))))).await,
+            1 => {
+                let append = |row: usize| Request::Mutate(mutation("t", row % 8, StepKind::Append, 1));
+                caller.call("Exchange", &calls((0..100).map(append))).await;
+            }
+            2 => {
+                for _ in 0..50 {
+                    caller.call("Scan", &ScanRequest { table: "full".into(), ..ScanRequest::default() }).await;
+                }
+            }
+            _ => caller.begin_call("Mutate", budget_mib * MIB / 32, &noise(0, 10 * KIB)).await,
+        }
+        callers.push(caller);
+    }
+    eventually("a stalled connection is closed", async || rig.server.metric(STALLED) > 0).await;
+    rig.client.table("t").with_timeout(HANG_LIMIT).append(key(0), "f", "q", "+").await.unwrap();
+    rig.check(count).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn callers_that_stop_reading_or_sending_hold_up_nobody_for_good() {
+    deaf_callers(64, 16).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "takes a minute"]
+async fn hundreds_of_callers_that_stop_reading_or_sending_hold_up_nobody_for_good() {
+    deaf_callers(512, 200).await;
+}
+
+#[tokio::test]
+async fn a_caller_may_pause_for_as_long_as_nobody_needs_its_memory() {
+    let server = Server::start(&["--memory", "512MiB"]);
+    load(&create_table(&server.client().await, "t").await, 0..1, 500 * KIB).await;
+    let mut caller = DeafCaller::connect(&server, true).await;
+    caller.call("Exchange", &calls((0..100).map(|_| Request::Get(get("t", 0))))).await;
+    // Longer than a stall.
+    tokio::time::sleep(Duration::from_secs(3)).await;
+    caller.socket.read_exact(&mut vec![0; 100 * 500 * KIB]).await.unwrap();
+    assert_eq!(server.metric(STALLED), 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_request_that_would_decode_to_many_times_the_budget_is_refused_undecoded() {
+    let rig = Rig::start(32, &[]).await;
+    let mut caller = rig.connect().await;
+    // Each step is two bytes long.
+    let bomb = MutateRequest { steps: vec![Step::default(); 1_500_000], ..mutation("full", 0, StepKind::Put, 0) };
+    let refusal = Error::from(caller.mutate(bomb.clone()).await.unwrap_err());
+    assert!(refusal.code() == ErrorCode::LimitExceeded && refusal.message.contains("once decoded"), "{refusal}");
+
+    let requests = stream::iter([calls([Request::Mutate(bomb), Request::Get(get("full", 0))])]);
+    let messages = caller.exchange(requests).await.unwrap().into_inner();
+    let replies = messages.flat_map(|message| stream::iter(message.unwrap().replies));
+    let outcomes: Vec<_> = replies.map(|reply| (reply.id, reply.outcome.unwrap())).collect().await;
+    assert!(matches!(outcomes[..], [(0, Outcome::Error(_)), (1, Outcome::Page(_))]));
+    rig.check(0).await;
+}
