@@ -7,6 +7,8 @@ mod args;
 mod database;
 mod driver;
 mod full_scan;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod generator;
 mod progress;
 mod report;

@@ -92,6 +92,8 @@ fn split(buffer: &Bytes) -> Option<Vec<PackedRow>> {
         (tag == ROW).then_some(())?;
         let key = buffer.slice_ref(reader.prefixed()?);
         let start = reader.position();
+        // So a body takes nothing from the one that it is joined to.
+        (buffer.get(start) == Some(&FAMILY)).then_some(())?;
         let mut cells = Cells { reader, family: "", timestamp: 0 };
         let mut cell_count = 0;
         while buffer.get(cells.reader.position()).is_some_and(|&tag| tag != ROW) {
@@ -135,7 +137,7 @@ impl<'a> Iterator for Cells<'a> {
         let mut tag = self.reader.byte()?;
         if tag == FAMILY {
             self.family = str::from_utf8(self.reader.prefixed()?).ok()?;
-            tag = self.reader.byte()?;
+            tag = self.reader.byte().filter(|&tag| tag != CELL_WITH_SAME_TIMESTAMP)?;
         }
         let mut kind = CellKind::Put;
         match tag {
@@ -148,6 +150,7 @@ impl<'a> Iterator for Cells<'a> {
             _ => return None,
         }
         let (qualifier, value) = (self.reader.prefixed()?, self.reader.prefixed()?);
+        (kind == CellKind::Put || value.is_empty()).then_some(())?;
         Some(PackedCell { kind, family: self.family, qualifier, timestamp: self.timestamp, value })
     }
 }
@@ -205,6 +208,16 @@ mod tests {
         assert_eq!(page, &b"\x01\x01r\x02\x01f\x05\x02\x07\x01a\x00\x04\x01a\x01x"[..]);
         let cells = Vec::from_iter(unpack(&page).unwrap()[0].cells.iter().map(|cell| (cell.kind(), cell.timestamp)));
         assert_eq!(cells, [(CellKind::DeleteColumn, 7), (CellKind::Put, 7)]);
+    }
+
+    #[test]
+    fn records_in_an_order_that_no_packer_writes_are_an_error() {
+        let no_cells = &b"\x01\x01r"[..];
+        let (no_family, no_timestamp) = (b"\x01\x01r\x03\x07\x00\x00", b"\x01\x01r\x02\x01f\x04\x00\x00");
+        let marker_with_value = b"\x01\x01r\x02\x01f\x05\x02\x07\x00\x01x";
+        for page in [no_cells, no_family, no_timestamp, marker_with_value] {
+            assert!(rows(&page.into()).is_err(), "{page:?}");
+        }
     }
 
     #[test]

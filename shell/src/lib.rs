@@ -8,6 +8,8 @@
 mod args;
 mod commands;
 mod execution;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod input;
 mod java;
 mod output;

@@ -46,13 +46,15 @@ impl Workload {
         Some(workload)
     }
 
-    fn read(file: impl Read, mut warn: impl FnMut(String)) -> Result<Self> {
+    pub(crate) fn read(file: impl Read, mut warn: impl FnMut(String)) -> Result<Self> {
         let mut bytes = Vec::new();
         file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
         ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "it is longer than the limit of {MAX_FILE_BYTES} bytes");
+        // The library would panic on a file that ends inside a character.
+        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
         let mut properties = BTreeMap::new();
         // Trimming also takes the no-break spaces of text that was copied from a web page.
-        PropertiesIter::new_with_encoding(&bytes[..], encoding_rs::UTF_8)
+        PropertiesIter::new_with_encoding(text.as_bytes(), encoding_rs::UTF_8)
             .read_into(|key, value| _ = properties.insert(key.trim().to_owned(), value))?;
         let (supported, others): (BTreeMap<_, _>, BTreeMap<_, _>) =
             properties.into_iter().partition(|(key, _)| is_supported(key));
@@ -89,6 +91,8 @@ mod tests {
             clean.replace('\n', " \t\n\n").replace('=', " = ").into_bytes(),
             clean.replace('=', "\u{a0}=\u{a0}").into_bytes(),
             [b"# Latin-1: \xe9\n", clean.as_bytes()].concat(),
+            [clean.as_bytes(), b"# Latin-1 to the very end: \xe9"].concat(),
+            [&utf16[..], b"#\0\xe9"].concat(),
             clean.trim_end().into(),
             utf16,
         ];

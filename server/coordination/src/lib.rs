@@ -3,6 +3,8 @@
 //! This crate is internal: its API may change in any release.
 
 pub mod catalog;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 mod group;
 #[cfg(test)]
 mod testing;

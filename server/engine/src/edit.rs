@@ -4,8 +4,10 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use widecol_proto::v1::RetryId;
+use widecol_proto::limits::check_row_key;
+use widecol_proto::v1::{KeyRange, RetryId};
 use widecol_proto::varint::{self, Reader};
+use widecol_storage::manifest::MAX_SEQUENCE;
 use widecol_storage::names::{Epoch, RegionId};
 
 use crate::cell::{Cell, Kind, Sequence};
@@ -121,16 +123,25 @@ impl Edit {
         let (answer, range_end) = (string(HAS_ANSWER)?, string(DELETES_RANGE)?);
         let header = EditHeader { region, epoch, sequence, clock_ms, retry_id, answer, range_end };
         let (row, cell_count) = (bytes.slice_ref(reader.prefixed()?), reader.number()?);
-        sequence.checked_add(cell_count)?;
+        let is_sensible = match &header.range_end {
+            Some(end) => cell_count == 0 && (end.is_empty() || row < end),
+            None => check_row_key(&row).is_ok(),
+        };
+        sequence.checked_add(cell_count).filter(|&end| is_sensible && end < MAX_SEQUENCE)?;
         let edit = Self { header, row, cell_count, cells_start: reader.position(), bytes };
         let all = edit.run(edit.cells_start..edit.bytes.len(), sequence);
         let places = std::iter::successors(all.first(), |place| all.after(place));
+        let places = places.take_while(|place| place.timestamp >= 0);
         let (count, end) = places.fold((0, 0), |(count, _), place| (count + 1, place.end));
         (count == cell_count && end == all.bytes.len()).then_some(edit)
     }
 
     pub fn bytes(&self) -> &Bytes {
         &self.bytes
+    }
+
+    pub fn lies_within(&self, range: &KeyRange) -> bool {
+        range.contains(&self.row) && self.header.range_end.as_ref().is_none_or(|end| range.contains_below(end))
     }
 
     pub fn last_sequence(&self) -> Sequence {
@@ -211,5 +222,39 @@ impl Run {
     pub fn cell(&self, place: &Place) -> Cell<'_> {
         let (qualifier, value) = self.bytes[place.start..place.end].split_at(place.qualifier_bytes);
         Cell { kind: place.kind, qualifier, timestamp: place.timestamp, sequence: place.sequence, value }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn edit(sequence: Sequence, row: &str, range_end: Option<&'static str>, timestamps: &[i64]) -> Option<Edit> {
+        let (region, epoch, range_end) = (RegionId(1), Epoch(1), range_end.map(Bytes::from));
+        let header = EditHeader { region, epoch, sequence, clock_ms: 5, retry_id: None, answer: None, range_end };
+        let cell =
+            |&timestamp| NewCell { family: 1, kind: Kind::Put, qualifier: "", timestamp, value: "", ttl_ms: None };
+        Edit::decode(Edit::new(header, row.as_bytes(), &Vec::from_iter(timestamps.iter().map(cell))).bytes())
+    }
+
+    #[test]
+    fn an_edit_that_no_request_could_make_is_malformed() {
+        assert!(edit(1, "r", None, &[0, 1]).is_some() && edit(1, "", Some(""), &[]).is_some());
+        let malformed = [
+            edit(1, "", None, &[1]),
+            edit(1, "r", None, &[1, -1]),
+            edit(u64::MAX, "r", None, &[]),
+            edit(1, "r", Some("a"), &[]),
+            edit(1, "r", Some("z"), &[1]),
+        ];
+        assert_eq!(malformed.map(|edit| edit.is_some()), [false; 5]);
+    }
+
+    #[test]
+    fn both_ends_of_an_edit_must_lie_within_its_region() {
+        let range = KeyRange { start: "c".into(), end: "x".into() };
+        let ends = [("c", None), ("c", Some("x")), ("b", None), ("x", None), ("c", Some("y")), ("c", Some(""))];
+        let verdicts = ends.map(|(row, end)| edit(1, row, end, &[]).unwrap().lies_within(&range));
+        assert_eq!(verdicts, [true, true, false, false, false, false]);
     }
 }

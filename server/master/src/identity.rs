@@ -8,7 +8,7 @@ use widecol_coordination::catalog::{Catalog, Command, Key};
 use widecol_coordination::{Group, RaftDisk};
 use widecol_proto::{Error, Result};
 use widecol_storage::names::{
-    CLUSTER_DIR, DATA_DIR, LIVE_DIR, MANIFEST_DIR, ManifestName, SegmentName, TABLES_DIR, WAL_DIR,
+    CLUSTER_DIR, DATA_DIR, LIVE_DIR, MANIFEST_DIR, ManifestName, SegmentName, TABLES_DIR, WAL_DIR, parse_number,
 };
 use widecol_storage::{Env, Storage, marker, record};
 
@@ -66,13 +66,13 @@ pub(crate) async fn is_current(context: &Context) -> bool {
     is_current
 }
 
-pub(crate) async fn raise_generation(storage: &dyn Storage) -> Result<Identity> {
+/// The identity of the next generation, which is not stored yet.
+pub(crate) async fn next_generation(storage: &dyn Storage) -> Result<Identity> {
     let earlier = read(storage).await?.ok_or_else(|| Error::invalid("the storage holds no cluster to rebuild"))?;
-    let identity = Identity { generation: earlier.generation + 1, ..earlier };
-    store(storage, &identity).await.map(|()| identity)
+    Ok(Identity { generation: earlier.generation.saturating_add(1), ..earlier })
 }
 
-async fn store(storage: &dyn Storage, identity: &Identity) -> Result<()> {
+pub(crate) async fn store(storage: &dyn Storage, identity: &Identity) -> Result<()> {
     let name = name(identity);
     storage.put(&name, record::encode(&name, identity)).await
 }
@@ -102,12 +102,15 @@ async fn found(env: &Env, group: &Group, disk: &RaftDisk, committed: Option<Iden
 
 /// The identity with the highest generation.
 pub(crate) async fn read(storage: &dyn Storage) -> Result<Option<Identity>> {
-    let generation = |name: &str| name.strip_prefix(CLUSTER_DIR)?.get(1..)?.split_once('-')?.0.parse::<u32>().ok();
+    let generation = |name: &str| parse_number(name.strip_prefix(CLUSTER_DIR)?.strip_prefix('/')?.split_once('-')?.0);
     let entries = storage.list(CLUSTER_DIR).await?.into_iter();
-    let Some((_, name)) = entries.filter_map(|entry| Some((generation(&entry.name)?, entry.name))).max() else {
+    let Some((_, file)) = entries.filter_map(|entry| Some((generation(&entry.name)?, entry.name))).max() else {
         return Ok(None);
     };
-    storage.get(&name).await?.map(|bytes| record::decode(&name, &bytes)).transpose()
+    match storage.get(&file).await?.map(|bytes| record::decode(&file, &bytes)).transpose()? {
+        Some(identity) if name(&identity) != file => Err(Error::damaged(&file, "it describes another cluster")),
+        identity => Ok(identity),
+    }
 }
 
 /// Catches a Raft file that was restored from an older copy than the storage. It would give out ids and epochs again.

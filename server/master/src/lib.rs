@@ -28,3 +28,5 @@ pub use admin::AdminService;
 pub use joining::PeerService;
 pub use master::{HMaster, Settings};
 pub use membership::MasterService;
+#[cfg(feature = "fuzzing")]
+pub use rebuild::catalog_from as rebuilt_catalog;

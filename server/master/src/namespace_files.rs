@@ -4,6 +4,7 @@ use std::fmt;
 
 use widecol_coordination::catalog::Namespaces;
 use widecol_proto::{Error, Result};
+use widecol_storage::names::parse_number;
 use widecol_storage::{Storage, record};
 
 pub(crate) const NAMESPACES_DIR: &str = "namespaces";
@@ -16,7 +17,7 @@ pub(crate) struct NamespacesFileName {
 
 impl NamespacesFileName {
     pub fn parse(name: &str) -> Option<Self> {
-        Some(Self { version: name.strip_prefix(NAMESPACES_DIR)?.strip_prefix('/')?.parse().ok()? })
+        Some(Self { version: parse_number(name.strip_prefix(NAMESPACES_DIR)?.strip_prefix('/')?)? })
     }
 }
 

@@ -9,13 +9,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use tracing::info;
+use widecol_coordination::catalog::command::Identity;
 use widecol_coordination::catalog::{Catalog, Region, RegionState, Server, ServerState, Table};
 use widecol_proto::key::Quoted;
 use widecol_proto::v1::KeyRange;
 use widecol_proto::{Error, ErrorCode, Result};
 use widecol_storage::manifest::Manifest;
 use widecol_storage::names::{
-    DATA_DIR, HFileName, LIVE_DIR, MANIFEST_DIR, ManifestName, SegmentName, TABLES_DIR, WAL_DIR,
+    DATA_DIR, HFileName, LIVE_DIR, MANIFEST_DIR, ManifestName, RegionId, SegmentName, TABLES_DIR, WAL_DIR,
 };
 use widecol_storage::{Storage, marker};
 
@@ -31,11 +32,11 @@ struct Found {
     creators: BTreeSet<u64>,
 }
 
-pub(crate) async fn catalog_from(storage: &dyn Storage) -> Result<Catalog> {
+pub async fn catalog_from(storage: &dyn Storage) -> Result<Catalog> {
+    let identity = identity::next_generation(storage).await?;
     // A trial first: once the generation is raised, no surviving Raft file can be used any more.
-    read_tables(storage, &[]).await?;
-    namespace_files::load(storage).await?;
-    let identity = identity::raise_generation(storage).await?;
+    assemble(storage, &identity, Vec::new()).await?;
+    identity::store(storage, &identity).await?;
     let servers = fence_all(storage).await?;
     // The new generation will use these names for other content.
     for name in storage.list_unfinished(TABLES_DIR).await? {
@@ -43,11 +44,16 @@ pub(crate) async fn catalog_from(storage: &dyn Storage) -> Result<Catalog> {
             storage.delete(&name).await?;
         }
     }
-    let (tables, regions) = read_tables(storage, &servers).await?;
-    let namespaces = namespace_files::load(storage).await?;
-    let count = tables.iter().filter(|table| !table.dropped).count();
+    let catalog = assemble(storage, &identity, servers).await?;
+    let count = catalog.tables().chain(catalog.snapshots()).count();
     info!("rebuilt {count} table(s) and snapshot(s) as {}", identity::describe(&identity));
-    Ok(Catalog::rebuilt(identity, servers, namespaces, tables, regions))
+    Ok(catalog)
+}
+
+async fn assemble(storage: &dyn Storage, identity: &Identity, servers: Vec<Server>) -> Result<Catalog> {
+    let (tables, regions) = read_tables(storage, &servers).await?;
+    Catalog::rebuilt(identity.clone(), servers, namespace_files::load(storage).await?, tables, regions)
+        .map_err(|flaw| Error::new(ErrorCode::DataDamaged, format!("the files in storage do not fit together: {flaw}")))
 }
 
 async fn read_tables(storage: &dyn Storage, servers: &[Server]) -> Result<(Vec<Table>, Vec<Region>)> {
@@ -119,6 +125,10 @@ async fn fence_all(storage: &dyn Storage) -> Result<Vec<Server>> {
 async fn read_manifests(storage: &dyn Storage) -> Result<Vec<Found>> {
     let entries = storage.list(MANIFEST_DIR).await?;
     let ids: BTreeSet<_> = entries.iter().filter_map(|entry| Some(ManifestName::parse(&entry.name)?.region)).collect();
+    // Here that id stands for a new region.
+    if ids.contains(&RegionId(0)) {
+        return Err(Error::damaged(&ManifestName::directory(RegionId(0)), "no region has this id"));
+    }
     let read = |id| async move {
         Ok::<_, Error>(Manifest::load_highest(storage, id).await?.map(|(name, manifest)| Found {
             creators: manifest.files.iter().map(|file| file.region).collect(),
@@ -226,4 +236,46 @@ fn link_to_creators(arranged: Vec<(Region, BTreeSet<u64>)>) -> Vec<Region> {
         regions.push(region);
     }
     regions
+}
+
+#[cfg(test)]
+mod tests {
+    use widecol_proto::v1::TableSchema;
+    use widecol_storage::{MemoryDisk, record};
+
+    use super::*;
+
+    /// Why a storage with these files, each of which is about table 1, is refused before anything is changed.
+    async fn refusal(generation: u32, table_file: &str, manifest: &str) -> String {
+        let (disk, identity) = (MemoryDisk::new(0), Identity { id: "c".to_owned(), generation });
+        let storage = disk.storage();
+        identity::store(&*storage, &identity).await.unwrap();
+        // Its first field is that of a table's file.
+        let table = Table { schema: TableSchema { id: 1, version: 1, ..TableSchema::default() }, ..Table::default() };
+        storage.put(table_file, record::encode(table_file, &table)).await.unwrap();
+        storage.put(manifest, record::encode(manifest, &Manifest { table: 1, ..Manifest::default() })).await.unwrap();
+        let entries = disk.entries();
+        let error = catalog_from(&*storage).await.unwrap_err();
+        assert_eq!((error.code(), disk.entries()), (ErrorCode::DataDamaged, entries));
+        error.message
+    }
+
+    #[tokio::test]
+    async fn the_generation_of_a_cluster_is_that_in_its_files_name() {
+        let (storage, identity) = (MemoryDisk::new(0).storage(), Identity { id: "c".to_owned(), generation: 0 });
+        storage.put("cluster/01-c", record::encode("cluster/01-c", &identity)).await.unwrap();
+        assert_eq!(identity::read(&*storage).await, Ok(None));
+        storage.put("cluster/1-c", record::encode("cluster/1-c", &identity)).await.unwrap();
+        assert!(catalog_from(&*storage).await.unwrap_err().message.ends_with("it describes another cluster"));
+    }
+
+    #[tokio::test]
+    async fn intact_files_that_do_not_fit_together_are_refused() {
+        assert!(refusal(0, "tables/2/1", "manifest/1/1-0").await.ends_with("another table or version"));
+        assert!(refusal(0, "tables/1/1", "manifest/0/1-0").await.ends_with("no region has this id"));
+        assert!(refusal(u32::MAX, "tables/1/1", "manifest/1/1-0").await.ends_with("too high"));
+        // The file of generation 1 has been lost, so its ids would be issued again.
+        let later = format!("manifest/{}/1-0", (1u64 << 48) + 1);
+        assert!(refusal(0, "tables/1/1", &later).await.ends_with("never issued"));
+    }
 }

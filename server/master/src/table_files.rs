@@ -6,9 +6,9 @@ use std::fmt;
 
 use prost::Message;
 use widecol_coordination::catalog::{Snapshot, Table};
-use widecol_proto::Result;
 use widecol_proto::v1::{TableSchema, TableState};
-use widecol_storage::names::TABLES_DIR;
+use widecol_proto::{Error, Result};
+use widecol_storage::names::{TABLES_DIR, parse_number};
 use widecol_storage::{Storage, record};
 
 /// Of one table's files, the greatest is the current one.
@@ -25,7 +25,7 @@ impl TableFileName {
 
     pub fn parse(name: &str) -> Option<Self> {
         let (table, version) = name.strip_prefix(TABLES_DIR)?.strip_prefix('/')?.split_once('/')?;
-        Some(Self { table: table.parse().ok()?, version: version.parse().ok()? })
+        Some(Self { table: parse_number(table)?, version: parse_number(version)? })
     }
 }
 
@@ -69,10 +69,13 @@ pub(crate) async fn load_all(storage: &dyn Storage) -> Result<BTreeMap<u64, Tabl
         let Some(bytes) = storage.get(&name).await? else { continue };
         let TableFile { mut schema, last_family, mut dropped, snapshot, source_snapshot, first_region } =
             record::decode(&name, &bytes)?;
+        if (schema.id, schema.version) != (file.table, file.version) {
+            return Err(Error::damaged(&name, "it describes another table or version"));
+        }
         let own_name = (snapshot.is_some(), snapshot.as_ref().map_or(&schema.name, |snapshot| &snapshot.name).clone());
         // A truncate or restore was cut short after it had stored the later table.
         if !dropped && !names.insert(own_name) {
-            (dropped, schema.version) = (true, schema.version + 1);
+            (dropped, schema.version) = (true, schema.version.saturating_add(1));
         }
         let state = if dropped || snapshot.is_some() { TableState::Disabled } else { TableState::Enabling }.into();
         let (stored_version, applied_version) = (file.version, file.version);

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use widecol_proto::{Error, Result};
 use widecol_storage::Storage;
 
-use crate::location::Location;
+pub use location::Location;
 
 /// Looks up an environment variable.
 pub type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;

@@ -14,6 +14,11 @@ use widecol_proto::{Error, Result};
 use crate::names::{Epoch, HFileName, ManifestName, RegionId};
 use crate::{Storage, record};
 
+/// No region gets this far, and counting on from here does not overflow.
+pub const MAX_SEQUENCE: u64 = 1 << 62;
+/// The same for the sum of all sizes and counts in one manifest.
+const MAX_TOTAL: u128 = 1 << 56;
+
 #[derive(Clone, PartialEq, Message)]
 pub struct Manifest {
     #[prost(uint64, tag = "1")]
@@ -190,7 +195,34 @@ impl Manifest {
 
     pub async fn load(storage: &dyn Storage, name: ManifestName) -> Result<Option<Self>> {
         let name = name.to_string();
-        storage.get(&name).await?.map(|bytes| record::decode(&name, &bytes)).transpose()
+        let Some(bytes) = storage.get(&name).await? else { return Ok(None) };
+        let manifest: Self = record::decode(&name, &bytes)?;
+        manifest.flaw().map_or(Ok(Some(manifest)), |flaw| Err(Error::damaged(&name, flaw)))
+    }
+
+    /// What makes a manifest unfit for use although it has passed its checksum.
+    fn flaw(&self) -> Option<&'static str> {
+        let (files, markers) = (self.files.iter(), self.range_markers.iter());
+        let mut ranges = files.clone().map(|file| &file.bounds).chain(markers.clone().map(|marker| &marker.range));
+        let is_inside = |range: &KeyRange| range.intersect(&self.range).as_ref() == Some(range);
+        let precedes = |a: &RangeMarker, b: &RangeMarker| !a.range.end.is_empty() && a.range.end <= b.range.start;
+        let sequences = files.clone().map(|file| file.summary.swept_sequence);
+        let last_sequence = sequences.chain(markers.clone().map(|marker| marker.sequence)).max().unwrap_or(0);
+        let amounts = files.flat_map(|StoredFile { size_bytes, share_bytes, summary, .. }| {
+            [*size_bytes, *share_bytes, summary.puts, summary.lapsed_puts, summary.largest_block_bytes]
+        });
+        let total: u128 = amounts.chain(markers.map(|marker| marker.hidden_bytes)).map(u128::from).sum();
+        if !is_inside(&self.range) || !ranges.all(is_inside) {
+            Some("one of its key ranges is empty, or reaches outside the region")
+        } else if !self.range_markers.is_sorted_by(precedes) {
+            Some("its range markers are out of order")
+        } else if last_sequence > self.flushed_sequence {
+            Some("it lists what has not been flushed")
+        } else if self.flushed_sequence > MAX_SEQUENCE || total > MAX_TOTAL {
+            Some("its numbers are too high")
+        } else {
+            None
+        }
     }
 
     /// The region's current manifest, durable by the time that it is returned. `None` if the region has none.
@@ -214,4 +246,46 @@ pub async fn list(storage: &dyn Storage, region: RegionId) -> Result<Vec<Manifes
     let mut names: Vec<_> = entries.iter().filter_map(|entry| ManifestName::parse(&entry.name)).collect();
     names.sort();
     Ok(names)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::MemoryDisk;
+
+    fn range(start: &'static str, end: &'static str) -> KeyRange {
+        KeyRange { start: start.into(), end: end.into() }
+    }
+
+    async fn load_changed(change: fn(&mut Manifest)) -> Result<Option<Manifest>> {
+        let markers =
+            [range("c", "d"), range("d", "e")].map(|range| RangeMarker { range, sequence: 9, hidden_bytes: 1 });
+        let mut manifest = Manifest {
+            range: range("c", "x"),
+            flushed_sequence: 9,
+            files: vec![StoredFile { bounds: range("c", "x"), ..StoredFile::default() }],
+            range_markers: markers.into(),
+            ..Manifest::default()
+        };
+        change(&mut manifest);
+        let (storage, name) = (MemoryDisk::new(0).storage(), ManifestName::parse("manifest/1/1-0").unwrap());
+        manifest.store(&*storage, name).await?;
+        Manifest::load(&*storage, name).await
+    }
+
+    #[tokio::test]
+    async fn a_manifest_that_contradicts_itself_is_damage() {
+        assert!(load_changed(|_| ()).await.unwrap().is_some());
+        let is_refused = async |change, words| {
+            let message = load_changed(change).await.unwrap_err().message;
+            assert!(message.starts_with("file manifest/1/1-0 is damaged") && message.contains(words), "{message}");
+        };
+        is_refused(|manifest| manifest.files[0].bounds = range("c", ""), "outside the region").await;
+        is_refused(|manifest| manifest.range_markers[1].range = range("f", "e"), "is empty").await;
+        is_refused(|manifest| manifest.range_markers.reverse(), "out of order").await;
+        is_refused(|manifest| manifest.flushed_sequence = 8, "not been flushed").await;
+        is_refused(|manifest| manifest.files[0].summary.swept_sequence = 10, "not been flushed").await;
+        is_refused(|manifest| manifest.flushed_sequence = u64::MAX, "too high").await;
+        is_refused(|manifest| manifest.files[0].share_bytes = 1 << 63, "too high").await;
+    }
 }

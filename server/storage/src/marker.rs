@@ -6,7 +6,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use widecol_proto::Result;
 use widecol_proto::internal::LogSegment;
 
-use crate::names::{Incarnation, LIVE_DIR, SegmentName};
+use crate::names::{Incarnation, LIVE_DIR, SegmentName, parse_number};
 use crate::{Entry, LogKind, Storage, record};
 
 /// How long after the start of a check that found its marker a server may answer reads.
@@ -20,7 +20,7 @@ fn name(incarnation: Incarnation) -> String {
 
 /// The incarnation whose marker has this name.
 pub fn parse(name: &str) -> Option<Incarnation> {
-    name.strip_prefix(LIVE_DIR)?.strip_prefix('/')?.parse().ok().map(Incarnation)
+    parse_number(name.strip_prefix(LIVE_DIR)?.strip_prefix('/')?).map(Incarnation)
 }
 
 /// Call once and never retry: a put that lands late could undo a fence. On an error, take a new incarnation.

@@ -93,7 +93,7 @@ impl SegmentName {
 
     pub fn parse(name: &str) -> Option<Self> {
         let (incarnation, number) = split_below(WAL_DIR, name)?;
-        Some(Self { incarnation: Incarnation(incarnation), number: number.parse().ok()? })
+        Some(Self { incarnation: Incarnation(incarnation), number: parse_number(number)? })
     }
 }
 
@@ -103,15 +103,20 @@ impl fmt::Display for SegmentName {
     }
 }
 
+/// A number in a name has one spelling. With a sign or padding, a foreign file would pass for another.
+pub fn parse_number(text: &str) -> Option<u64> {
+    text.parse().ok().filter(|_| text == "0" || !text.starts_with(['0', '+']))
+}
+
 fn split_below<'a>(directory: &str, name: &'a str) -> Option<(u64, &'a str)> {
     let (id, rest) = name.strip_prefix(directory)?.strip_prefix('/')?.split_once('/')?;
-    Some((id.parse().ok()?, rest))
+    Some((parse_number(id)?, rest))
 }
 
 fn parse_region_file(directory: &str, name: &str) -> Option<(RegionId, Epoch, u64)> {
     let (region, rest) = split_below(directory, name)?;
     let (epoch, number) = rest.split_once('-')?;
-    Some((RegionId(region), Epoch(epoch.parse().ok()?), number.parse().ok()?))
+    Some((RegionId(region), Epoch(parse_number(epoch)?), parse_number(number)?))
 }
 
 #[cfg(test)]
@@ -127,5 +132,13 @@ mod tests {
         assert_eq!(SegmentName::parse("wal/4/0").unwrap().to_string(), "wal/4/0");
         assert_eq!(HFileName::parse("data/7/.DS_Store"), None);
         assert_eq!(HFileName::parse("manifest/7/9-3"), None);
+    }
+
+    #[test]
+    fn another_spelling_of_a_number_is_a_foreign_name() {
+        for name in ["manifest/07/9-3", "manifest/7/+9-3", "manifest/7/9-00"] {
+            assert_eq!(ManifestName::parse(name), None);
+        }
+        assert_eq!((SegmentName::parse("wal/4/01"), crate::marker::parse("live/+4")), (None, None));
     }
 }

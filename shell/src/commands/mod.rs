@@ -38,6 +38,8 @@ use arguments::Arguments;
 pub use data::{STEPS, filter_names};
 pub use failure::Failure;
 pub use lookup::{constant, find, named, option_spellings, table_method};
+#[cfg(feature = "fuzzing")]
+pub use schema::splits::keys_in;
 pub use schema::splits::unescape;
 
 /// By the groups of HBase's help, which has the servers' commands among its tools.

@@ -36,7 +36,7 @@ impl Completion {
     }
 
     /// What may replace the end of `line`, and where that end starts.
-    fn candidates(&self, line: &str) -> Option<(usize, Vec<Pair>)> {
+    pub fn candidates(&self, line: &str) -> Option<(usize, Vec<Pair>)> {
         let head = line.trim_end_matches(|c: char| c.is_alphanumeric() || c == '_');
         let mut lexer = Lexer::default();
         split_lines(&self.earlier_lines).chain(split_lines(head)).try_for_each(|line| lexer.push_line(line)).ok()?;

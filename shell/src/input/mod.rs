@@ -1,6 +1,6 @@
 //! Where lines come from: a script, or a line editor on a terminal.
 
-mod completion;
+pub mod completion;
 mod editor;
 mod script;
 

@@ -29,7 +29,7 @@ pub enum Form {
 ///
 /// A command gives its answer both as lines and as records, and only those of the chosen [`Form`] are written.
 pub struct Output {
-    writer: BufWriter<io::Stdout>,
+    writer: BufWriter<Box<dyn Write>>,
     form: Form,
     is_terminal: bool,
     width: Option<usize>,
@@ -39,8 +39,11 @@ pub struct Output {
 
 impl Output {
     pub fn new(form: Form) -> Self {
-        let (writer, is_terminal) = (BufWriter::with_capacity(BUFFER_BYTES, io::stdout()), io::stdout().is_terminal());
-        Self { writer, form, is_terminal, width: None, rows: None }
+        Self::to(Box::new(io::stdout()), form, io::stdout().is_terminal())
+    }
+
+    pub fn to(sink: Box<dyn Write>, form: Form, is_terminal: bool) -> Self {
+        Self { writer: BufWriter::with_capacity(BUFFER_BYTES, sink), form, is_terminal, width: None, rows: None }
     }
 
     pub fn is_json(&self) -> bool {
@@ -53,7 +56,7 @@ impl Output {
 
     /// Takes up the terminal's present width.
     pub fn begin_command(&mut self) {
-        let size = self.is_terminal.then(|| terminal_size::terminal_size_of(self.writer.get_ref())).flatten();
+        let size = self.is_terminal.then(|| terminal_size::terminal_size_of(io::stdout())).flatten();
         self.width = size.map(|(width, _)| usize::from(width.0)).filter(|&width| width >= MIN_WIDTH);
         self.rows = None;
     }

@@ -13,6 +13,9 @@ impl Catalog {
         if self.cluster.removed_members.contains(&member.id) {
             return Err(Error::unavailable(format!("{} has yet to hear that it was removed", member.address)));
         }
+        if member.id == 0 || (member.is_learner && self.cluster.members.is_empty()) {
+            return Err(Error::invalid(format!("{} has no id, or no group to learn from", member.address)));
+        }
         match self.member(member.id) {
             Some(known) => member.is_learner &= known.is_learner,
             None if self.cluster.members.len() == MAX_MEMBERS => {

@@ -6,6 +6,7 @@
 
 pub mod command;
 mod index;
+mod integrity;
 mod members;
 mod moves;
 mod namespaces;
@@ -22,12 +23,13 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
-use widecol_proto::Result;
+use widecol_proto::{Error, Result};
 use widecol_storage::record;
 
 pub use command::Command;
 use command::{Forget, Identity};
 use index::Index;
+pub(crate) use integrity::MAX_COUNT;
 pub use namespaces::Namespaces;
 use records::Request;
 pub use records::{Cluster, Key, Member, Outcome, Region, RegionState, Server, ServerState, Snapshot, Table};
@@ -59,7 +61,7 @@ impl Catalog {
         namespaces: Namespaces,
         tables: Vec<Table>,
         regions: Vec<Region>,
-    ) -> Self {
+    ) -> Result<Self, String> {
         let mut catalog = Self::default();
         catalog.found(identity);
         catalog.cluster.anchored = true;
@@ -68,6 +70,8 @@ impl Catalog {
         catalog.adopt_namespaces(namespaces);
         let (new, known): (Vec<_>, Vec<_>) = regions.into_iter().partition(|region| region.id == 0);
         known.into_iter().for_each(|region| catalog.insert_region(region));
+        // Before any id is issued that one of these may have.
+        catalog.check_numbers()?;
         for region in new {
             let (parents, id) = (region.parents.clone(), catalog.add_region(region));
             for parent in parents {
@@ -76,7 +80,7 @@ impl Catalog {
                 }
             }
         }
-        catalog
+        catalog.check_integrity().map(|()| catalog)
     }
 
     pub(crate) fn apply(&mut self, request_id: u64, command: Command) -> Result<Outcome> {
@@ -193,15 +197,35 @@ impl Catalog {
         })
     }
 
-    /// Takes in one stored record. They may come in any order.
+    /// The catalog that a snapshot's records make. They have distinct names.
+    pub(crate) fn restored(records: impl IntoIterator<Item = (String, impl AsRef<[u8]>)>) -> Result<Self> {
+        let mut catalog = Self::default();
+        for (name, bytes) in records {
+            catalog.restore(Key::parse(&name).ok_or_else(|| unknown_record(&name))?, bytes.as_ref())?;
+        }
+        catalog.check_integrity().map_err(|flaw| Error::damaged("snapshot", flaw))?;
+        Ok(catalog)
+    }
+
+    /// Takes in one stored record. They may come in any order, and `check_integrity` must follow.
     pub(crate) fn restore(&mut self, key: Key, bytes: &[u8]) -> Result<()> {
         let name = key.to_string();
+        let misnamed = || Error::damaged(&name, "it has another id than its name");
         match key {
             Key::Cluster => self.cluster = record::decode(&name, bytes)?,
             Key::Namespaces => self.namespaces = record::decode(&name, bytes)?,
-            Key::Server(id) => _ = self.servers.insert(id, record::decode(&name, bytes)?),
-            Key::Table(_) => self.insert_table(record::decode(&name, bytes)?),
-            Key::Region(_) => self.insert_region(record::decode(&name, bytes)?),
+            Key::Server(id) => {
+                let server = Some(record::decode::<Server>(&name, bytes)?).filter(|server| server.incarnation == id);
+                self.servers.insert(id, server.ok_or_else(misnamed)?);
+            }
+            Key::Table(id) => {
+                let table = Some(record::decode::<Table>(&name, bytes)?).filter(|table| table.schema.id == id);
+                self.insert_table(table.ok_or_else(misnamed)?);
+            }
+            Key::Region(id) => {
+                let region = Some(record::decode::<Region>(&name, bytes)?).filter(|region| region.id == id);
+                self.insert_region(region.ok_or_else(misnamed)?);
+            }
             Key::Request(id) => self.insert_request(id, record::decode(&name, bytes)?),
         }
         Ok(())
@@ -222,4 +246,8 @@ impl Catalog {
         let cluster = (self.cluster != Cluster::default()).then_some(Key::Cluster);
         cluster.into_iter().chain((self.namespaces.version > 0).then_some(Key::Namespaces))
     }
+}
+
+pub(crate) fn unknown_record(name: &str) -> Error {
+    Error::internal(format!("this release knows no record {name}: use a newer widecol"))
 }

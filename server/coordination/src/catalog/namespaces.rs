@@ -120,7 +120,7 @@ impl Catalog {
     }
 
     pub(super) fn record_namespaces_stored(&mut self, version: u64) {
-        if version > self.namespaces.stored_version {
+        if version > self.namespaces.stored_version && version <= self.namespaces.version {
             self.namespaces.stored_version = version;
             self.changes.insert(Key::Namespaces);
         }

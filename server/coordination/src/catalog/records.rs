@@ -7,6 +7,7 @@ use prost::{Enumeration, Message};
 use widecol_proto::Error;
 use widecol_proto::internal::{LogSegment, ManifestRef};
 use widecol_proto::v1::{KeyRange, Switch, TableSchema, TableState};
+use widecol_storage::names::parse_number;
 
 /// Names one record. Its text form is the record's key in the Raft file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,7 +25,7 @@ impl Key {
         let Some((kind, id)) = name.split_once('/') else {
             return [Self::Cluster, Self::Namespaces].into_iter().find(|key| key.to_string() == name);
         };
-        let id = id.parse().ok()?;
+        let id = parse_number(id)?;
         match kind {
             "server" => Some(Self::Server(id)),
             "table" => Some(Self::Table(id)),

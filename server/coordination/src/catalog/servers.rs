@@ -23,16 +23,12 @@ impl Catalog {
     pub(super) fn found(&mut self, Identity { id, generation }: Identity) {
         if self.cluster.id.is_empty() {
             let start = u64::from(generation) << GENERATION_SHIFT;
-            self.cluster = Cluster {
-                id,
-                generation,
-                last_incarnation: start,
-                last_epoch: start,
-                last_table: start,
-                last_region: start,
-                ..std::mem::take(&mut self.cluster)
-            };
-            self.changes.insert(Key::Cluster);
+            let cluster = self.cluster_mut();
+            (cluster.id, cluster.generation) = (id, generation);
+            let Cluster { last_incarnation, last_epoch, last_table, last_region, .. } = cluster;
+            for last in [last_incarnation, last_epoch, last_table, last_region] {
+                *last = start.max(*last);
+            }
         }
     }
 

@@ -96,7 +96,7 @@ pub(super) type Batch = Vec<(String, Option<Bytes>)>;
 /// In a batch, removing this name removes every record.
 pub(super) const CLEAR_ALL: &str = "";
 
-pub(super) struct RaftFile {
+pub(crate) struct RaftFile {
     /// Comes first, so that it is dropped before the database can close.
     _crash_on_drop: Option<Handle>,
     /// `None` after a write that found the disk full: redb takes no other until it has been opened again.

@@ -10,12 +10,13 @@ use bytes::Bytes;
 use prost::Message;
 use raft::eraftpb::{ConfState, Entry, EntryType, HardState, Snapshot};
 use raft::{GetEntriesContext, RaftState, StorageError};
-use widecol_proto::{Error, Result};
+use widecol_proto::Result;
+use widecol_storage::names::parse_number;
 use widecol_storage::record;
 
 use super::Published;
 use super::file::{Batch, CLEAR_ALL, RaftFile};
-use crate::catalog::{Catalog, Key};
+use crate::catalog::{Catalog, Key, MAX_COUNT, unknown_record};
 
 const STATE: &str = "state";
 const SNAPSHOT: &str = "snapshot";
@@ -84,7 +85,7 @@ impl Log {
             is_empty = false;
             if name == STATE {
                 state = Some(record::decode::<State>(name, bytes)?);
-            } else if let Some(index) = name.strip_prefix(ENTRY_PREFIX).and_then(|index| index.parse().ok()) {
+            } else if let Some(index) = name.strip_prefix(ENTRY_PREFIX).and_then(parse_number) {
                 let StoredEntry { term, context, data, changes_members } = record::decode(name, bytes)?;
                 let entry_type = if changes_members { EntryType::EntryConfChange } else { EntryType::EntryNormal };
                 entries.insert(index, Entry { entry_type, index, term, context, data, ..Entry::default() });
@@ -98,11 +99,18 @@ impl Log {
         })?;
         let fresh = || State { member: new_member, ..State::default() };
         let is_complete = |state: &State| {
-            entries.keys().copied().eq(state.trimmed_index + 1..=state.last_index)
+            entries.keys().copied().eq(state.trimmed_index.saturating_add(1)..=state.last_index)
                 && state.catalog_records == catalog.record_count()
         };
         let state = state.or(is_empty.then(fresh)).filter(is_complete);
         let state = state.ok_or_else(|| file.damaged("some of its records are missing"))?;
+        // `raft` would panic.
+        let indexes = [state.trimmed_index, state.applied, state.commit, state.last_index, MAX_COUNT];
+        let terms = [state.trimmed_term].into_iter().chain(entries.values().map(|entry| entry.term));
+        if !indexes.is_sorted() || !terms.chain([state.term, MAX_COUNT]).is_sorted() || state.member == 0 {
+            return Err(file.damaged("its state does not fit its log"));
+        }
+        catalog.check_integrity().map_err(|flaw| file.damaged(flaw))?;
         Ok(Self { state, entries: entries.into_values().collect(), published: Published::new(catalog).into() })
     }
 
@@ -125,10 +133,8 @@ impl Log {
     }
 
     pub fn install(&mut self, snapshot: &Snapshot, batch: &mut Batch) -> Result<()> {
-        let (mut catalog, metadata) = (Catalog::default(), snapshot.get_metadata());
-        for (name, bytes) in record::decode::<Records>(SNAPSHOT, &snapshot.data)?.by_name {
-            catalog.restore(Key::parse(&name).ok_or_else(|| unknown_record(&name))?, &bytes)?;
-        }
+        let catalog = Catalog::restored(record::decode::<Records>(SNAPSHOT, &snapshot.data)?.by_name)?;
+        let metadata = snapshot.get_metadata();
         self.replace_all(catalog, metadata.index, metadata.term, batch);
         self.state.was_removed = false;
         Ok(())
@@ -214,10 +220,6 @@ impl Log {
         let position = index.checked_sub(self.state.trimmed_index + 1).ok_or(StorageError::Compacted)?;
         Ok(self.entries.get(position as usize).ok_or(StorageError::Unavailable)?)
     }
-}
-
-fn unknown_record(name: &str) -> Error {
-    Error::internal(format!("this release knows no record {name}: use a newer widecol"))
 }
 
 fn entry_name(index: u64) -> String {

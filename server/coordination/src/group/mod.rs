@@ -23,6 +23,8 @@ use widecol_storage::Env;
 use crate::catalog::command::Proposal;
 use crate::catalog::{Catalog, Command, Key, Outcome};
 use driver::{Driver, MAX_QUEUED_REQUESTS, Request};
+#[cfg(feature = "fuzzing")]
+pub(crate) use file::RaftFile;
 pub use file::{RaftDisk, is_panic_expected};
 use peers::Peers;
 pub use simulated::SimulatedFile;

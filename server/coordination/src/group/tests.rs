@@ -180,3 +180,30 @@ async fn a_missing_altered_or_unknown_record_is_refused() {
     }
     assert!(refusal("snapshot/1", Some(record::encode("snapshot/1", &()))).await.ends_with("use a newer widecol"));
 }
+
+#[tokio::test]
+async fn intact_records_that_contradict_each_other_are_refused() {
+    let ([_, file], _) = filled_files().await;
+    let refusal = async |name: &str, field: u32, value: u64| {
+        let changed = file.duplicate();
+        let raft_file = RaftFile::open(changed.clone().into()).unwrap();
+        let mut bytes = Vec::new();
+        let take = |other: &str, stored: &[u8]| {
+            bytes.extend(stored.iter().filter(|_| other == name));
+            Ok(())
+        };
+        raft_file.read_all(take).unwrap();
+        // Of two values for a field, the later counts.
+        bytes.truncate(bytes.len() - 4);
+        prost::encoding::uint64::encode(field, &value, &mut bytes);
+        bytes.extend(crc32fast::hash(&[name.as_bytes(), &bytes].concat()).to_le_bytes());
+        raft_file.write(&vec![(name.to_owned(), Some(bytes.into()))]).unwrap();
+        drop(raft_file);
+        start(changed).await.err().unwrap().message
+    };
+    let (term, commit, applied, last_table) = (3, 5, 6, 7);
+    for (field, value) in [(term, 0), (term, u64::MAX), (commit, 0), (commit, 99), (applied, 0), (applied, 99)] {
+        assert!(refusal("state", field, value).await.ends_with("is damaged: its state does not fit its log"));
+    }
+    assert!(refusal("cluster", last_table, 4).await.ends_with("table/5 has a number that was never issued"));
+}

@@ -57,7 +57,7 @@ impl BlockBuilder {
         }
         self.entries_since_restart += 1;
         flags |= if cell.timestamp == self.timestamp { SAME_TIMESTAMP } else { 0 };
-        flags |= if cell.sequence == self.sequence + 1 { NEXT_SEQUENCE } else { 0 };
+        flags |= if cell.sequence == self.sequence.wrapping_add(1) { NEXT_SEQUENCE } else { 0 };
         self.bytes.push(flags | cell.kind.code());
         if flags & (RESTART | STARTS_ROW) != 0 {
             let shared = self.row.iter().zip(row).take_while(|(a, b)| a == b).count();
@@ -196,6 +196,8 @@ impl Block {
         sequence =
             sequence.wrapping_add_signed(if flags & NEXT_SEQUENCE == 0 { unzigzag(reader.number()?) } else { 1 });
         let (qualifier, value) = (prefixed(&mut reader)?, prefixed(&mut reader)?);
+        // Readers skip by seeking to places that lie beyond every cell only if this holds.
+        (timestamp >= 0 && sequence > 0).then_some(())?;
         Some(Entry { flags, kind, shared_row_bytes, row_suffix, timestamp, sequence, qualifier, value })
     }
 
@@ -243,6 +245,11 @@ impl BlockCursor {
     #[inline]
     pub fn cell(&self) -> Cell<'_> {
         self.block.cell(&self.entry)
+    }
+
+    /// Rises with each step.
+    pub fn offset(&self) -> usize {
+        self.entry.value.end
     }
 
     #[inline]

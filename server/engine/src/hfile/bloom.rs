@@ -7,6 +7,8 @@ use bloomfilter::Bloom;
 use super::Malformed;
 
 const FALSE_POSITIVE_RATE: f64 = 0.01;
+/// That rate takes 7.
+const MAX_HASHES: u32 = 32;
 /// The two halves must differ, or the filter's two hash functions coincide.
 const SEED: &[u8; 32] = b"widecol bloom k0/filter seed k1.";
 
@@ -39,7 +41,9 @@ impl BloomFilter {
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
-        Bloom::from_slice(bytes).map(Self).map_err(|_| Malformed)
+        // The library would divide by a length of zero, and compute however many hashes it is told to.
+        let is_usable = |bloom: &Bloom<_>| bloom.len() > 0 && bloom.number_of_hash_functions() <= MAX_HASHES;
+        Bloom::from_slice(bytes).ok().filter(is_usable).map(Self).ok_or(Malformed)
     }
 
     pub fn may_contain(&self, row: RowHash) -> bool {

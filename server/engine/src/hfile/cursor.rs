@@ -1,4 +1,7 @@
 //! Reads a region's share of an HFile a row at a time, in either direction. Within a row it only moves forward.
+//!
+//! Blocks are not searched for cells that are out of order. But a move that ends on the wrong side of where it began is
+//! reported as damage, so rows always come in order, and every read ends.
 
 use std::sync::Arc;
 
@@ -76,8 +79,7 @@ impl FileCursor {
         } else {
             self.seek((start, Position::ROW_START)).await?
         };
-        self.enter_row(found);
-        Ok(())
+        self.enter_row(found, &[])
     }
 
     /// Moves to the last row before `end`, or the very last if `end` is empty.
@@ -92,7 +94,7 @@ impl FileCursor {
             Some(row) => self.seek_row(&row).await?,
             None => self.state = State::Exhausted,
         }
-        Ok(())
+        file.require(end.is_empty() || self.row().is_none_or(|row| row < end))
     }
 
     /// Moves from `row`, the current one, to the start of the next.
@@ -104,8 +106,7 @@ impl FileCursor {
             State::AtBlockEnd => self.load_next_block().await?,
             state => state == State::OnNextRow,
         };
-        self.enter_row(found);
-        Ok(())
+        self.enter_row(found, row)
     }
 
     /// Moves past the last row.
@@ -117,10 +118,12 @@ impl FileCursor {
         self.file.stored.summary.swept_sequence
     }
 
-    fn enter_row(&mut self, found: bool) {
+    /// The row must lie above `previous`. No row key is empty.
+    fn enter_row(&mut self, found: bool, previous: &[u8]) -> Result<()> {
         let end = &self.file.stored.bounds.end;
         let is_within = |block: &Loaded| end.is_empty() || block.cells.row() < end;
         self.state = if found && self.block.as_ref().is_some_and(is_within) { State::InRow } else { State::Exhausted };
+        self.file.require(self.row().is_none_or(|row| row > previous))
     }
 
     #[inline]
@@ -168,7 +171,10 @@ impl FileCursor {
             }
         }
         if !is_there(self) {
+            let progress = |cursor: &Self| cursor.block.as_ref().map(|block| (block.place, block.cells.offset()));
+            let before = progress(self);
             let found = self.seek((row, target)).await?;
+            self.file.require(!found || progress(self) > before)?;
             self.state = match self.block.as_ref().filter(|_| found) {
                 Some(block) if block.cells.row() == row => State::InRow,
                 Some(_) => State::OnNextRow,

@@ -1,6 +1,7 @@
 //! A frame is how every part of an HFile is stored: compressed if that pays, and with a checksum.
 
 use std::cell::RefCell;
+use std::ops::Range;
 
 use bytes::{Buf, BufMut, Bytes};
 use widecol_proto::schema::Compression;
@@ -14,6 +15,9 @@ const ZSTD: u8 = 2;
 const ZSTD_LEVEL: i32 = 1;
 /// Above the largest block, which is one cell of the largest request.
 const MAX_CONTENT_BYTES: usize = 2 << 30;
+/// The most that each format can make of a byte. Memory is not taken for a size beyond that.
+const MAX_LZ4_RATIO: usize = 255;
+const MAX_ZSTD_RATIO: usize = 32 << 10;
 
 thread_local! {
     // Making a context costs half as much as decompressing a block.
@@ -26,6 +30,14 @@ thread_local! {
 pub struct Extent {
     pub offset: u64,
     pub length: u64,
+}
+
+/// Whether the frames follow each other without overlap, within `space`.
+pub fn lie_in_order(mut frames: impl Iterator<Item = Extent>, space: Range<u64>) -> bool {
+    let end = frames.try_fold(space.start, |end, Extent { offset, length }| {
+        offset.checked_add(length).filter(|_| offset >= end && length > 0)
+    });
+    end.is_some_and(|end| end <= space.end)
 }
 
 /// Appends to `output` the frame that will lie at `offset`.
@@ -57,8 +69,11 @@ pub fn decode(frame: Bytes, offset: u64) -> Result<Bytes, &'static str> {
     if trailer.get_u32_le() != checksum(offset, &frame[..frame.len() - 4]) {
         return Err("fails its checksum");
     }
+    let max_ratio = if codec == ZSTD { MAX_ZSTD_RATIO } else { MAX_LZ4_RATIO };
+    if content_bytes > payload_bytes.saturating_mul(max_ratio).min(MAX_CONTENT_BYTES) {
+        return Err("claims more content than it can hold");
+    }
     let content = match codec {
-        _ if content_bytes > MAX_CONTENT_BYTES => None,
         STORED => Some(frame.slice(..payload_bytes)),
         LZ4 => lz4_flex::block::decompress(payload, content_bytes).ok().map(Bytes::from),
         ZSTD => {

@@ -13,6 +13,8 @@ mod index;
 mod reader;
 mod sampling;
 mod summary;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 pub use cache::BlockCache;

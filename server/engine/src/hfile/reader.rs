@@ -14,7 +14,7 @@ use super::Malformed;
 use super::block::Block;
 use super::bloom::BloomFilter;
 use super::frame::{self, Extent};
-use super::index::{FOOTER_BYTES, FORMAT_VERSION, Footer, Index, Partition, PartitionRef};
+use super::index::{BlockRef, FOOTER_BYTES, FORMAT_VERSION, Footer, Index, Partition, PartitionRef};
 use crate::Engine;
 
 /// One region's access to an HFile.
@@ -73,16 +73,24 @@ impl HFile {
         if summary.as_ref() != Ok(&self.stored.summary) {
             return Err(Error::damaged(&self.name, "it is not the file that the manifest describes"));
         }
-        self.intact(Index::decode(self.read_frame("top index", footer.top_index).await?))
+        let top_index: Index<PartitionRef> =
+            self.intact(Index::decode(self.read_frame("top index", footer.top_index).await?))?;
+        let indexes = top_index.references.iter().map(|partition| partition.index);
+        self.require(frame::lie_in_order(indexes, 0..footer.top_index.offset)).map(|()| top_index)
     }
 
     pub(super) async fn partition(&self, ordinal: usize) -> Result<Arc<Partition>> {
-        let place = self.top_index().await?.references[ordinal];
+        let partitions = &self.top_index().await?.references;
+        let place = partitions[ordinal];
         if let Some(partition) = self.engine.cache.partition(self.stored.name(), place.index.offset) {
             return Ok(partition);
         }
         Box::pin(async {
-            let index = self.intact(Index::decode(self.read_frame("index", place.index).await?))?;
+            let index: Index<BlockRef> = self.intact(Index::decode(self.read_frame("index", place.index).await?))?;
+            // So no block is reached twice, and a scan's work is bounded by the file's size.
+            let start = partitions[..ordinal].last().map_or(0, |previous| previous.index.offset);
+            let blocks = index.references.iter().map(|block| block.extent);
+            self.require(frame::lie_in_order(blocks, start..place.index.offset))?;
             let bloom = if place.bloom.length == 0 { None } else { self.bloom_filter(place.bloom).await? };
             let partition = Arc::new(Partition { index, bloom });
             self.engine.cache.insert_partition(self.stored.name(), place.index.offset, partition.clone());
@@ -128,6 +136,11 @@ impl HFile {
         let bytes = self.engine.env.storage.read(&self.name, offset, length as usize).await?;
         frame::decode(bytes, offset)
             .map_err(|problem| Error::damaged(&self.name, format!("the {part} at offset {offset} {problem}")))
+    }
+
+    #[inline]
+    pub(super) fn require(&self, is_well_formed: bool) -> Result<()> {
+        self.intact(is_well_formed.then_some(()).ok_or(Malformed))
     }
 
     #[inline]

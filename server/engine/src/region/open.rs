@@ -171,6 +171,10 @@ async fn replay(
     while let Some(edits) = replay.next_batch().await? {
         for edit in edits {
             let Some(region) = waiting.get(&(edit.header.region, edit.header.epoch)) else { continue };
+            if !edit.lies_within(&region.range) {
+                let problem = format!("it has an edit of region {} for keys outside that region", region.id);
+                return Err(Error::damaged(&SegmentName::directory(owner), problem));
+            }
             let mut writer = region.writer.lock();
             if edit.header.sequence > writer.last_sequence {
                 region.apply(&mut writer, &region.view.load(), &edit);

@@ -71,7 +71,7 @@ fn from_file(path: &str) -> Result<Vec<Vec<u8>>> {
     keys_in(&text.map_err(|error| fault(error.to_string()))?).map_err(fault)
 }
 
-fn keys_in(text: &str) -> Result<Vec<Vec<u8>>, String> {
+pub fn keys_in(text: &str) -> Result<Vec<Vec<u8>>, String> {
     if text.len() as u64 > MAX_FILE_BYTES {
         return Err(format!("it is longer than the limit of {MAX_FILE_BYTES} bytes"));
     }

@@ -12,7 +12,7 @@ use crate::testing::{create, family};
 
 impl Checked {
     /// Has server 1, and the enabled table `t` (id 1) with regions from 1 on.
-    fn with_table(split_keys: &[&'static str]) -> Self {
+    pub(super) fn with_table(split_keys: &[&'static str]) -> Self {
         let mut checked = Self::default();
         checked.register();
         checked.apply(create("t", split_keys));
@@ -20,11 +20,11 @@ impl Checked {
         checked
     }
 
-    fn apply(&mut self, command: Command) -> Outcome {
+    pub(super) fn apply(&mut self, command: Command) -> Outcome {
         self.apply_once(0, command).unwrap()
     }
 
-    fn refusal(&mut self, command: Command) -> (ErrorCode, String) {
+    pub(super) fn refusal(&mut self, command: Command) -> (ErrorCode, String) {
         let error = self.apply_once(0, command).unwrap_err();
         (error.code(), error.message)
     }

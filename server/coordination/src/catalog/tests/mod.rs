@@ -1,5 +1,6 @@
 mod commands;
 mod histories;
+mod integrity;
 mod namespaces;
 
 use std::collections::BTreeMap;
@@ -63,6 +64,7 @@ impl Checked {
 }
 
 fn check_state(catalog: &Catalog) {
+    assert_eq!(catalog.check_integrity(), Ok(()));
     for table in catalog.tables.values() {
         let is_own = |region: &&super::Region| region.table == table.schema.id && region.is_current();
         let mut regions: Vec<_> = catalog.regions.values().filter(is_own).collect();

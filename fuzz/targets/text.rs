@@ -1,0 +1,121 @@
+//! What people write: Ruby, whole or half typed, storage URLs, and files of settings, split keys and workloads.
+
+use std::path::Path;
+
+use clap::CommandFactory;
+use widecol_node::Settings;
+use widecol_proto::key::Escaped;
+use widecol_remote::Location;
+use widecol_shell::fuzzing::{complete, split_keys_in};
+
+use super::Verdict;
+
+/// The shell's scripts from the system tests.
+pub fn scripts() -> Vec<String> {
+    let directory = std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/shell"));
+    let mut paths: Vec<_> = directory.expect("the scripts are there").flatten().map(|entry| entry.path()).collect();
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == "hbase"));
+    paths.sort();
+    paths.iter().map(|path| std::fs::read_to_string(path).expect("a script is text")).collect()
+}
+
+pub fn ruby(input: &[u8]) -> Verdict {
+    for outcome in widecol_ruby::mirror::run(str::from_utf8(input)?) {
+        match outcome {
+            Ok(value) => assert!(!value.to_string().is_empty()),
+            Err(mistake) => assert!(mistake.ends_with('^'), "{mistake}"),
+        }
+    }
+    Ok(())
+}
+
+pub fn ruby_seeds() -> Vec<Vec<u8>> {
+    let scripts = scripts().concat();
+    Vec::from_iter(scripts.lines()).chunks(3).map(|lines| lines.join("\n").into()).collect()
+}
+
+/// Tab is pressed at the end of the input.
+pub fn completion(input: &[u8]) -> Verdict {
+    let text = str::from_utf8(input)?;
+    let (earlier_lines, line) = text.split_at(text.find('\n').map_or(0, |end| end + 1));
+    assert!(line.is_char_boundary(complete(earlier_lines, line).ok_or("there is nothing to offer")?));
+    Ok(())
+}
+
+pub fn completion_seeds() -> Vec<Vec<u8>> {
+    let lines = [
+        "x = 1; t.sc",
+        "scan 't',\n {COLUMNS => ['f:q:to",
+        "t.get('é', FILTER => \"SKIP (Val",
+        "3.times do |i| put \"#{i}\", 'r', '",
+        "alter t, {NAME => 'f', IN_MEMORY => ",
+    ];
+    lines.map(Vec::from).into()
+}
+
+/// The keys must come back from the form in which the shell prints them.
+pub fn splits(input: &[u8]) -> Verdict {
+    let keys = split_keys_in(str::from_utf8(input)?)?;
+    let printed: String = keys.iter().map(|key| format!("{}\n", Escaped(key)).replace(' ', r"\x20")).collect();
+    assert_eq!(split_keys_in(&printed), Ok(keys));
+    Ok(())
+}
+
+pub fn splits_seeds() -> Vec<Vec<u8>> {
+    vec!["\u{feff}a b\r\n\n\\x01\\xFF\ré\n".into()]
+}
+
+/// Flags and variables go through the same parsers as the file's values.
+pub fn settings(input: &[u8]) -> Verdict {
+    let file = tempfile::NamedTempFile::new().expect("a file is made");
+    std::fs::write(&file, input).expect("the file is written");
+    let matches = Settings::command().get_matches_from(["widecol".as_ref(), "--config".as_ref(), file.path()]);
+    let settings = Settings::resolve(&matches)?;
+    assert!(!settings.storage_url().is_empty() && settings.memory.is_none_or(|bytes| bytes >= 32 << 20));
+    Ok(())
+}
+
+pub fn settings_seeds() -> Vec<Vec<u8>> {
+    let command = Settings::command();
+    let defaults = command.get_arguments().filter_map(|argument| {
+        Some(format!("{} = '{}'", argument.get_id(), argument.get_default_values().first()?.display()))
+    });
+    let others =
+        "memory = '1.5 GB'\nmasters = ['a:1', 'b:2']\nrole = \"region\"\nlog-level = 'warn'\nstorage = 's3://b'";
+    defaults.chain([others.into(), "advertise = 'a:1'\nflush_size = 4096".into()]).map(Vec::from).collect()
+}
+
+/// Only parsed: nothing is opened.
+pub fn url(input: &[u8]) -> Verdict {
+    let location = Location::parse(str::from_utf8(input)?)?;
+    let (spelling, path) = match &location {
+        Location::S3(bucket) => {
+            let option = if bucket.allows_ambient_credentials { "?credentials=ambient" } else { "" };
+            (format!("s3://{}/{}{option}", bucket.name, bucket.prefix), &bucket.prefix)
+        }
+        Location::Hdfs { namenode, root } => (format!("hdfs://{namenode}{root}"), root),
+    };
+    assert!(!spelling.contains('@') && !path.split('/').any(|part| part == ".."));
+    assert_eq!(Location::parse(&spelling).as_ref(), Ok(&location));
+    Ok(())
+}
+
+pub fn url_seeds() -> Vec<Vec<u8>> {
+    ["s3://bucket/a/b?credentials=ambient", "hdfs://namenode:8020/a/b/"].map(Vec::from).into()
+}
+
+pub fn workload(input: &[u8]) -> Verdict {
+    Ok(widecol_bench::fuzzing::draw_operations(input)?)
+}
+
+pub fn workload_seeds() -> Vec<Vec<u8>> {
+    [
+        "workload=site.ycsb.workloads.CoreWorkload\nrecordcount=1000\noperationcount=50\nrequestdistribution=zipfian\n\
+         readproportion=0.5\ninsertproportion=0.5\nscanproportion=1\nupdateproportion=0\nreadmodifywriteproportion=0",
+        "requestdistribution=latest\ninsertstart=5\ninsertcount=10\ninsertorder=ordered\nzeropadding=8\n# \\u00e9",
+        "fieldcount=2\nminfieldlength=1\nfieldlength=20\nfieldlengthdistribution=zipfian\nfieldnameprefix=\\u00e9\n\
+         minscanlength=1\nmaxscanlength=9\nscanlengthdistribution=zipfian\nrequestdistribution=sequential\ntarget=5",
+    ]
+    .map(Vec::from)
+    .into()
+}

@@ -1,0 +1,65 @@
+//! Packed rows, and errors as gRPC statuses.
+
+use bytes::Bytes;
+use prost::Message;
+use tonic::Status;
+use widecol_proto::packed::{self, Packer};
+use widecol_proto::v1::{CellKind, Row};
+use widecol_proto::{Error, ErrorCode};
+
+use super::Verdict;
+
+fn pack(rows: &[Row]) -> Bytes {
+    let mut packer = Packer::default();
+    for row in rows {
+        packer.row(&row.key);
+        for family in row.cells.chunk_by(|a, b| a.family == b.family) {
+            packer.family(&family[0].family);
+            for cell in family {
+                match cell.kind() {
+                    CellKind::Put => packer.cell(&cell.qualifier, cell.timestamp, &cell.value),
+                    marker => packer.marker(marker, &cell.qualifier, cell.timestamp),
+                }
+            }
+        }
+    }
+    packer.finish()
+}
+
+pub fn packed(input: &[u8]) -> Verdict {
+    let buffer = Bytes::copy_from_slice(input);
+    let (pieces, rows) = (packed::rows(&buffer)?, packed::unpack(&buffer)?);
+    assert!(pieces.iter().map(|piece| piece.cell_count).eq(rows.iter().map(|row| row.cells.len())));
+    assert_eq!(packed::unpack(&pack(&rows)).as_ref(), Ok(&rows));
+    // The client joins the pieces of a row end to end.
+    let joined: Vec<u8> = pieces.iter().flat_map(|piece| piece.body.clone()).collect();
+    assert!(packed::Cells::new(&joined).eq(pieces.iter().flat_map(|piece| packed::Cells::new(&piece.body))));
+    Ok(())
+}
+
+pub fn packed_seeds() -> Vec<Vec<u8>> {
+    let mut packer = Packer::default();
+    for row in [b"r1", b"r2"] {
+        packer.row(row);
+        packer.family("f");
+        packer.cell(b"a", 300, b"x");
+        packer.cell(b"b", 300, b"");
+        packer.family("g");
+        packer.marker(CellKind::DeleteColumn, b"a", 7);
+    }
+    vec![packer.finish().into()]
+}
+
+pub fn status(input: &[u8]) -> Verdict {
+    let error = Error::decode(input)?;
+    let response = Status::from(error.clone()).into_http::<()>();
+    let arrived = Error::from(Status::from_header_map(response.headers()).expect("the headers hold a status"));
+    assert_eq!(arrived.code(), error.code());
+    let is_cut = arrived.message.len() > 2000 && error.message.starts_with(&arrived.message);
+    assert!(arrived.message == error.message || is_cut, "{:?} arrives as {:?}", error.message, arrived.message);
+    Ok(())
+}
+
+pub fn status_seeds() -> Vec<Vec<u8>> {
+    [1, 200].map(|count| Error::new(ErrorCode::Busy, "50% é, '\\x00' ".repeat(count)).encode_to_vec()).into()
+}
