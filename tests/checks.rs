@@ -99,11 +99,13 @@ pub struct Options {
     pub allow_disabled: bool,
     /// Some scans rest for up to this long, so that faults and splits come between their pages.
     pub scan_pause: Duration,
+    /// The name of the one checker whose findings count, where a planted bug would trip several.
+    pub only: Option<&'static str>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { tables: 2, allow_disabled: false, scan_pause: Duration::from_millis(100) }
+        Self { tables: 2, allow_disabled: false, scan_pause: Duration::from_millis(100), only: None }
     }
 }
 
@@ -236,7 +238,9 @@ impl Checks {
 
     fn record(&self, table: &str, violation: Violation) -> Violation {
         let violation = violation.checker.found(format!("in table {table}, {}", violation.explanation));
-        self.violation.get_or_init(|| violation.clone());
+        if self.options.only.is_none_or(|only| only == format!("{:?}", violation.checker)) {
+            self.violation.get_or_init(|| violation.clone());
+        }
         violation
     }
 }

@@ -83,6 +83,10 @@ impl Engine {
         released.extend(files.take(room));
     }
 
+    pub(crate) fn monotonic_ms(&self) -> i64 {
+        self.env.clock.monotonic().as_millis() as i64
+    }
+
     pub(crate) fn take_file_number(&self) -> u64 {
         self.next_file_number.fetch_add(1, Ordering::Relaxed)
     }

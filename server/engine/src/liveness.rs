@@ -63,6 +63,7 @@ impl Liveness {
         Box::pin(async {
             let _renewal = self.renewal.lock().await;
             if !self.has_lease() {
+                tracing::debug!("the read lease has lapsed");
                 self.check().await?;
             }
             if !self.has_lease() {

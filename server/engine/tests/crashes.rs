@@ -261,6 +261,19 @@ async fn a_retry_gets_the_answer_of_the_first_attempt() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_retry_is_recognised_when_the_clock_has_jumped() {
+    let mut host = Host::start(0, settings(), &["f"]).await;
+    let add = MutateRequest { retry_id: attempt_of(1), ..mutation("r", [increment_step("f", "n", 5)]) };
+    for number in 0..5 {
+        assert_eq!(host.mutate(&add).await.unwrap().cells[0].value, 5_i64.to_be_bytes()[..], "upheaval {number}");
+        host.clock.jump_to((number as i64 + 1) * 86_400_000 * 365 * 100);
+        host.mutate(&mutation("s", [put_step("f", "q", "v")])).await.unwrap();
+        host.flush().await.unwrap();
+        upheaval(&mut host, number).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_retried_range_delete_spares_later_writes_and_names_the_same_rest() {
     let mut host = Host::start(0, settings(), &["f"]).await;
     host.split("m".into()).await.unwrap();

@@ -27,6 +27,7 @@ const MAX_CHANNELS: usize = 64;
 
 pub(crate) struct Directory {
     connector: Arc<dyn Connector>,
+    own_address: String,
     listed: Vec<String>,
     known: Mutex<Known>,
 }
@@ -50,7 +51,12 @@ pub(crate) enum Kind {
 
 impl Directory {
     pub fn new(connector: Arc<dyn Connector>, settings: &Settings) -> Self {
-        Self { connector, listed: settings.masters.clone(), known: Mutex::default() }
+        Self {
+            connector,
+            own_address: settings.address.clone(),
+            listed: settings.masters.clone(),
+            known: Mutex::default(),
+        }
     }
 
     pub fn channel(&self, address: &str) -> Result<Channel> {
@@ -79,10 +85,12 @@ impl Directory {
         masters
     }
 
-    /// The members of a Raft group among the masters known here, as they answer.
+    /// The members of a Raft group among the other masters known here, as they answer.
     pub fn members(&self) -> impl Stream<Item = IdentifyResponse> + Unpin {
         let ask = |address: String| async move { self.identify(&address).await };
-        let answers: FuturesUnordered<_> = self.masters().into_iter().map(ask).collect();
+        // A node that is still starting would wait in vain for its own answer.
+        let others = self.masters().into_iter().filter(|address| *address != self.own_address);
+        let answers: FuturesUnordered<_> = others.map(ask).collect();
         answers.filter_map(|answer| std::future::ready(answer.ok().filter(|answer| !answer.masters.is_empty())))
     }
 

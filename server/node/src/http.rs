@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::http::header::CONTENT_TYPE;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use prometheus_client::registry::Registry;
+use widecol_proto::v1::data_server;
+use widecol_proto::{Error, ErrorCode};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -34,7 +36,11 @@ fn metrics(registry: &Registry) -> Response {
     }
 }
 
-async fn not_found(headers: HeaderMap) -> Response {
+async fn not_found(uri: Uri, headers: HeaderMap) -> Response {
+    // A client may still have routes from before the node changed its role, and must look for new ones.
+    if uri.path().split('/').nth(1) == Some(data_server::SERVICE_NAME) {
+        return tonic::Status::from(Error::new(ErrorCode::NotServing, "this node is only a master")).into_http();
+    }
     if headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc")) {
         return tonic::Status::unimplemented("widecol has no such service").into_http();
     }

@@ -83,6 +83,7 @@ async fn serve(server: &Arc<Server>, life: &Arc<Life>, master: &mut MasterClient
         biased;
         reason = life.liveness().ended() => reason,
         never = renew_lease(life) => never,
+        never = life.wal.keep_deleting_strays() => never,
         never = send_heartbeats(server, life, master) => never,
     };
     maintenance.abort();

@@ -149,9 +149,9 @@ pub struct ExpirySample {
 pub struct RetryRecords {
     #[prost(message, repeated, tag = "1")]
     pub clients: Vec<ClientRetries>,
-    /// Records of writes made up to this time may have been dropped.
-    #[prost(int64, tag = "2")]
-    pub forgotten_until_ms: i64,
+    /// How far back the records are complete, if any has been dropped.
+    #[prost(int64, optional, tag = "2")]
+    pub reach_ms: Option<i64>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -162,8 +162,9 @@ pub struct ClientRetries {
     pub forgotten_below: u64,
     #[prost(uint64, repeated, tag = "3")]
     pub applied: Vec<u64>,
+    /// Since its last write.
     #[prost(int64, tag = "4")]
-    pub last_write_ms: i64,
+    pub idle_ms: i64,
     /// By number, the encoded responses that say more than "done". Empty where one was too much to keep.
     #[prost(btree_map = "uint64, bytes", tag = "5")]
     pub answers: BTreeMap<u64, Bytes>,

@@ -171,6 +171,13 @@ impl Catalog {
         })
     }
 
+    /// Whether a rebuild would bring back a dropped table that may hold a file of `creator`.
+    pub fn awaits_drop_record(&self, creator: &Region) -> bool {
+        let holders = self.index.holders.range((creator.table, 0)..=(creator.table, u64::MAX));
+        let tables = holders.map(|(&(_, table), _)| table).chain([creator.table]);
+        tables.map(|id| &self.tables[&id]).any(|table| table.dropped && !table.is_stored())
+    }
+
     /// Whether the region needs an owner, and every earlier one has closed it or is fenced.
     pub fn can_assign(&self, region: &Region) -> bool {
         region.state() == RegionState::Offline

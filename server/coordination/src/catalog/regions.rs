@@ -118,8 +118,8 @@ impl Catalog {
 
     pub(super) fn retire_region(&mut self, id: u64) {
         self.update_region(id, |region| {
-            let (table, range) = (region.table, region.range.clone());
-            *region = Region { id, table, range, state: RegionState::Gone.into(), ..Region::default() };
+            let Region { table, range, file_tables, .. } = std::mem::take(region);
+            *region = Region { id, table, range, file_tables, state: RegionState::Gone.into(), ..Region::default() };
         });
     }
 

@@ -95,6 +95,7 @@ impl Region {
             wanted
         };
         let Some(Plan { inputs, is_major, settings, hiding }) = plan else { return Ok(()) };
+        tracing::debug!("compacting region {}: {} file(s) of family {family}", self.id, inputs.len());
 
         let (expiry, markers) = (Expiry::new(&settings, now_ms), hiding.0.clone());
         let is_needed = |file: &&Arc<HFile>| !is_dead(file, expiry, &markers);

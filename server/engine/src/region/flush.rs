@@ -45,6 +45,7 @@ impl Region {
 
     async fn flush_frozen(&self, slot: &mut Option<Frozen>) -> Result<()> {
         let Some(frozen) = slot else { return Ok(()) };
+        tracing::debug!("flushing region {}", self.id);
         // A file must hold nothing that is still pending.
         self.wal
             .submit(self.log_entry(None, false, frozen.sequence))
@@ -73,7 +74,12 @@ impl Region {
         let (backlog, pin) = writer.active_backlog.take().unzip();
         writer.frozen_backlog = backlog;
         let clock_ms = self.clock_ms.load(Ordering::Relaxed);
-        Frozen { sequence: writer.last_sequence, clock_ms, retries: writer.retries.snapshot(self.now_ms()), pin }
+        Frozen {
+            sequence: writer.last_sequence,
+            clock_ms,
+            retries: writer.retries.snapshot(self.engine.monotonic_ms()),
+            pin,
+        }
     }
 
     pub(super) async fn write_frozen(&self, frozen: &Frozen) -> Result<Change> {

@@ -203,6 +203,7 @@ impl Region {
     /// Stops taking requests, flushes, and confirms a manifest that says so. May be repeated.
     pub async fn close(self: &Arc<Self>) -> Result<ManifestName> {
         self.in_background(|region| async move {
+            tracing::debug!("closing region {}", region.id);
             // Most of the flushing happens while the region still serves.
             region.flush_now().await?;
             {

@@ -91,7 +91,7 @@ async fn load(wal: Arc<Wal>, opening: Opening) -> Result<Recovering> {
     }
     let mut writer = Writer::default();
     writer.last_sequence = start.flushed_sequence;
-    writer.retries.absorb(&start.retries);
+    writer.retries.absorb(&start.retries, engine.monotonic_ms());
     let region = Arc::new(Region {
         id,
         epoch: opening.epoch,
@@ -135,7 +135,7 @@ async fn inherit(engine: &Arc<Engine>, opening: &Opening, parents: &[ManifestNam
         start.flushed_sequence = start.flushed_sequence.max(parent.flushed_sequence);
         start.clock_ms = start.clock_ms.max(parent.clock_ms);
         start.retries.clients.extend(parent.retries.clients);
-        start.retries.forgotten_until_ms = start.retries.forgotten_until_ms.max(parent.retries.forgotten_until_ms);
+        start.retries.reach_ms = start.retries.reach_ms.into_iter().chain(parent.retries.reach_ms).min();
         start.range_markers.extend(parent.range_markers.iter().filter_map(|marker| clip(marker, &opening.range)));
         for stored in parent.files {
             let file = HFile::new(engine, stored);
@@ -166,6 +166,7 @@ async fn replay(
             Some(((region.id, unflushed.filter(|(of, _)| *of == owner)?.1), region))
         })
         .collect();
+    tracing::debug!("replaying the log of incarnation {owner} for {} region(s)", waiting.len());
     let log = dead_logs.iter().find(|log| log.incarnation == owner.0);
     let mut replay = Replay::open(engine, log.ok_or_else(|| missing("log", &SegmentName::directory(owner)))?).await?;
     while let Some(edits) = replay.next_batch().await? {
@@ -195,6 +196,7 @@ async fn replay(
 
 /// Flushes without a manifest: one at the new epoch would hide the rest of the log from the next recovery.
 async fn spill(region: &Region) -> Result<()> {
+    tracing::debug!("writing out region {} to make room for the replay", region.id);
     let change = region.write_frozen(&region.freeze()).await?;
     region.install(&change, &region.open_new_files(&change));
     Ok(())

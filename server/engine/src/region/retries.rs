@@ -2,6 +2,9 @@
 //!
 //! The memory is rebuilt from the log, stored in each manifest and inherited by daughters. It is bounded, and where it
 //! has forgotten it says so: a write is never applied if it might have been applied before.
+//!
+//! Times here are milliseconds of the monotonic clock, as the time of day may jump. A manifest holds ages, which stand
+//! still until it is read: a record may then seem younger than it is, but never older.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,13 +19,14 @@ const MAX_CLIENTS: usize = 10_000;
 const MAX_WRITES_PER_CLIENT: usize = 100_000;
 const MAX_ANSWER_BYTES: usize = 64 << 10;
 const MAX_BYTES_OF_ALL_ANSWERS: usize = 4 << 20;
-/// Allows for the time that a retry spent on its way, and for the clocks of successive owners to differ.
+/// Allows for the time that a retry spent on its way.
 const SLACK_MS: i64 = 60 * 1000;
 
 #[derive(Default)]
 pub struct Retries {
     clients: BTreeMap<u64, Client>,
-    forgotten_until_ms: i64,
+    /// Records of writes up to this time may have been dropped.
+    forgotten_until_ms: Option<i64>,
     answer_bytes: usize,
 }
 
@@ -66,7 +70,7 @@ impl Retries {
             return Ok(Some(client.answers.get(&id.number).cloned()));
         }
         let first_attempt_ms = now_ms - i64::from(id.age_ms) - SLACK_MS;
-        let is_too_old = id.age_ms > 0 && self.forgotten_until_ms > 0 && first_attempt_ms <= self.forgotten_until_ms;
+        let is_too_old = id.age_ms > 0 && Some(first_attempt_ms) <= self.forgotten_until_ms;
         if is_too_old || client.is_some_and(|client| id.number < client.forgotten_below) {
             let message = "the server no longer remembers whether an earlier attempt of this write was applied";
             return Err(Error::new(ErrorCode::OutcomeUnknown, message));
@@ -112,7 +116,7 @@ impl Retries {
 
     fn forget_until(&mut self, time_ms: i64) {
         for (_, client) in self.clients.extract_if(.., |_, client| client.last_write_ms <= time_ms) {
-            self.forgotten_until_ms = self.forgotten_until_ms.max(client.last_write_ms);
+            self.forgotten_until_ms = self.forgotten_until_ms.max(Some(client.last_write_ms));
             self.answer_bytes -= client.answer_bytes();
         }
     }
@@ -120,23 +124,26 @@ impl Retries {
     /// Forgets the clients that have long been silent, and gives the rest in stored form.
     pub fn snapshot(&mut self, now_ms: i64) -> RetryRecords {
         self.forget_until(now_ms - KEPT_MS);
+        let age = |time_ms: i64| now_ms.saturating_sub(time_ms);
         let stored = |(&client, record): (&u64, &Client)| ClientRetries {
             client,
             forgotten_below: record.forgotten_below,
             applied: record.applied.iter().copied().collect(),
-            last_write_ms: record.last_write_ms,
+            idle_ms: age(record.last_write_ms),
             answers: record.answers.clone(),
         };
-        RetryRecords { clients: self.clients.iter().map(stored).collect(), forgotten_until_ms: self.forgotten_until_ms }
+        RetryRecords { clients: self.clients.iter().map(stored).collect(), reach_ms: self.forgotten_until_ms.map(age) }
     }
 
     /// Adds what a manifest remembers.
-    pub fn absorb(&mut self, records: &RetryRecords) {
-        self.forgotten_until_ms = self.forgotten_until_ms.max(records.forgotten_until_ms);
+    pub fn absorb(&mut self, records: &RetryRecords, now_ms: i64) {
+        let time = |age_ms: i64| now_ms.saturating_sub(age_ms);
+        self.forgotten_until_ms = self.forgotten_until_ms.max(records.reach_ms.map(time));
         for stored in &records.clients {
-            let client = self.clients.entry(stored.client).or_default();
+            let client =
+                self.clients.entry(stored.client).or_insert(Client { last_write_ms: i64::MIN, ..Client::default() });
             client.forgotten_below = client.forgotten_below.max(stored.forgotten_below);
-            client.last_write_ms = client.last_write_ms.max(stored.last_write_ms);
+            client.last_write_ms = client.last_write_ms.max(time(stored.idle_ms));
             client.applied.extend(&stored.applied);
             client
                 .answers
@@ -176,8 +183,12 @@ mod tests {
         let (mut retries, later) = (Retries::default(), NOW + KEPT_MS);
         retries.record(&id(7, 1, 1, 0), None, NOW);
         assert_eq!(retries.snapshot(later).clients, []);
-        assert_eq!(answer(&retries, id(7, 1, 1, KEPT_MS as u32), later), Err(ErrorCode::OutcomeUnknown));
-        assert_eq!(answer(&retries, id(7, 2, 2, 500), later), Ok(false));
+        let mut reopened = Retries::default();
+        reopened.absorb(&retries.snapshot(later), 0);
+        for (retries, now_ms) in [(retries, later), (reopened, 0)] {
+            assert_eq!(answer(&retries, id(7, 1, 1, KEPT_MS as u32), now_ms), Err(ErrorCode::OutcomeUnknown));
+            assert_eq!(answer(&retries, id(7, 2, 2, 500), now_ms), Ok(false));
+        }
     }
 
     #[test]
@@ -187,7 +198,7 @@ mod tests {
         retries.record(&id(7, 501, 1, 0), encode_answer(&vec![7u8; MAX_ANSWER_BYTES]), NOW);
         assert!(retries.clients[&7].answer_bytes() <= MAX_BYTES_OF_ALL_ANSWERS);
         let mut reopened = Retries::default();
-        reopened.absorb(&retries.snapshot(NOW));
+        reopened.absorb(&retries.snapshot(NOW), NOW);
         let recalled = [1, 500, 501].map(|number| {
             let answer = reopened.recall(&id(7, number, 1, 5), NOW).unwrap().unwrap();
             decode_answer(answer).map_err(|error| error.code())

@@ -146,8 +146,9 @@ impl Region {
         self.fail_if_closing()?;
         self.wal.fail_if_stalled()?;
         if let Some(id) = retry_id
-            && let Some(answer) = writer.retries.recall(id, self.now_ms())?
+            && let Some(answer) = writer.retries.recall(id, self.engine.monotonic_ms())?
         {
+            tracing::debug!("region {} has already applied write {} of client {:x}", self.id, id.number, id.client);
             self.engine.metrics.retries_recognised.inc();
             return Ok(Some(answer));
         }
@@ -228,7 +229,7 @@ impl Region {
         writer.last_sequence = edit.last_sequence();
         self.clock_ms.fetch_max(edit.header.clock_ms, Ordering::Relaxed);
         if let Some(id) = &edit.header.retry_id {
-            writer.retries.record(id, edit.header.answer.clone(), edit.header.clock_ms);
+            writer.retries.record(id, edit.header.answer.clone(), self.engine.monotonic_ms());
         }
         if let Some(end) = edit.header.range_end.clone() {
             let (mut view, range) = (view.clone(), KeyRange { start: Bytes::copy_from_slice(&edit.row), end });

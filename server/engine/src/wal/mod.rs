@@ -43,6 +43,8 @@ pub struct Wal {
     liveness: Arc<Liveness>,
     state: Mutex<State>,
     wake_appender: Notify,
+    /// No recovery will read a segment below it.
+    confirmed_floor: AtomicU64,
 }
 
 #[derive(Default)]
@@ -85,7 +87,8 @@ impl Wal {
     /// Starts the log of a new incarnation. It runs until the incarnation ends, and ends it if a local disk fails.
     /// A full one is waited out.
     pub async fn create(engine: Arc<Engine>, liveness: Arc<Liveness>) -> Result<Arc<Self>> {
-        let wal = Arc::new(Self { engine, liveness, state: Mutex::default(), wake_appender: Notify::new() });
+        let (state, wake_appender, confirmed_floor) = Default::default();
+        let wal = Arc::new(Self { engine, liveness, state, wake_appender, confirmed_floor });
         appender::start(wal.clone()).await?;
         Ok(wal)
     }

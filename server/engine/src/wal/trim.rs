@@ -3,14 +3,18 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use widecol_proto::Result;
+use widecol_storage::names::SegmentName;
 
 use super::Wal;
 use super::format::SEGMENT_HEADER_BYTES;
 
 const PARALLEL_DELETES: usize = 4;
+const STRAY_INTERVAL: Duration = Duration::from_secs(300);
 
 #[derive(Default)]
 pub struct Kept {
@@ -60,10 +64,33 @@ pub fn delete(wal: &Arc<Wal>, numbers: Range<u64>) {
 async fn delete_all(wal: Arc<Wal>, numbers: Range<u64>) -> Result<()> {
     // Without this check the new floor might lie past the end that a fencing master has recorded.
     wal.liveness.insist(|| wal.liveness.check()).await?;
+    wal.confirmed_floor.fetch_max(numbers.end, Ordering::Relaxed);
     stream::iter(numbers).map(|number| delete_one(&wal, number)).buffered(PARALLEL_DELETES).try_collect().await
 }
 
 async fn delete_one(wal: &Wal, number: u64) -> Result<()> {
     let name = wal.segment_name(number).to_string();
     wal.liveness.insist(|| wal.engine.env.storage.delete(&name)).await
+}
+
+impl Wal {
+    /// A write that failed can land after its segment has been deleted, and the collector leaves a live log alone.
+    pub async fn keep_deleting_strays(&self) -> ! {
+        loop {
+            tokio::time::sleep(STRAY_INTERVAL).await;
+            if let Err(error) = self.delete_strays().await {
+                tracing::debug!("cannot look for stray log segments: {error}");
+            }
+        }
+    }
+
+    async fn delete_strays(&self) -> Result<()> {
+        let (storage, floor) = (&self.engine.env.storage, self.confirmed_floor.load(Ordering::Relaxed));
+        for entry in storage.list(&SegmentName::directory(self.liveness.incarnation())).await? {
+            if SegmentName::parse(&entry.name).is_some_and(|segment| segment.number < floor) {
+                storage.delete(&entry.name).await?;
+            }
+        }
+        Ok(())
+    }
 }

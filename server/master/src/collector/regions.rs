@@ -23,7 +23,7 @@ struct Candidates {
 /// What the catalog says about the files under one region's id.
 #[derive(PartialEq)]
 enum Standing {
-    /// Not ours, or dropped while storage does not say so yet.
+    /// Not ours, or of use to a table that is dropped while storage does not say so yet.
     Untouchable,
     /// The region was forgotten when nothing listed its files, so these came late.
     Forgotten,
@@ -55,8 +55,7 @@ impl Standing {
         let Some(region) = catalog.region(id) else {
             return if catalog.has_issued(Key::Region(id)) { Self::Forgotten } else { Self::Untouchable };
         };
-        let table = catalog.table_of(region);
-        if table.dropped && !table.is_stored() {
+        if catalog.awaits_drop_record(region) {
             return Self::Untouchable;
         }
         let roots = catalog.possible_holders(region).map(|root| (root.id, root.epoch)).collect();

@@ -3,8 +3,10 @@
 //! Until the copy is there, the collector finds a holder of the source's files without a manifest, and spares them all.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
+use tokio::time::timeout;
 use widecol_coordination::catalog::command::EndSnapshot;
 use widecol_coordination::catalog::{Catalog, Command, Region, RegionState};
 use widecol_proto::{Error, ErrorCode, Result};
@@ -17,6 +19,22 @@ use crate::context::Context;
 use crate::retry::persist;
 
 const PARALLEL_REGIONS: usize = 16;
+/// For a region that has failed to open, and may yet do so.
+const FAILURE_WAIT: Duration = Duration::from_secs(3);
+
+enum Setback {
+    Passing(Error),
+    Final(Error),
+}
+
+impl From<Error> for Setback {
+    fn from(error: Error) -> Self {
+        match error.code() {
+            ErrorCode::Unavailable | ErrorCode::NotServing | ErrorCode::Busy => Self::Passing(error),
+            _ => Self::Final(error),
+        }
+    }
+}
 
 pub(super) async fn take(context: Arc<Context>, snapshot: u64) {
     persist("take a snapshot", || attempt(&context, snapshot)).await;
@@ -32,27 +50,25 @@ async fn attempt(context: &Context, snapshot: u64) -> Result<()> {
     };
     let Some(epoch) = regions.first().map(|region| region.epoch) else { return Ok(()) };
     let copies = stream::iter(regions).map(|region| copy(context, region)).buffer_unordered(PARALLEL_REGIONS);
-    let failure = copies.try_collect::<()>().await.err();
-    let may_pass =
-        |error: &Error| matches!(error.code(), ErrorCode::Unavailable | ErrorCode::NotServing | ErrorCode::Busy);
-    match failure {
-        Some(error) if may_pass(&error) => Err(error),
-        failure => context.group.commit(Command::EndSnapshot(EndSnapshot { snapshot, epoch, failure })).await.map(drop),
-    }
+    let failure = match copies.try_collect::<()>().await {
+        Ok(()) => None,
+        Err(Setback::Passing(error)) => return Err(error),
+        Err(Setback::Final(error)) => Some(error),
+    };
+    context.group.commit(Command::EndSnapshot(EndSnapshot { snapshot, epoch, failure })).await.map(drop)
 }
 
-async fn copy(context: &Context, copy: Region) -> Result<()> {
+async fn copy(context: &Context, copy: Region) -> Result<(), Setback> {
     let source = copy.parents[0].region;
     let find = |catalog: &Catalog| {
         let region = catalog.region(source).expect("a table keeps its regions while a snapshot of it is taken");
-        if let Some(failure) = failure_of(catalog, region) {
-            // A region that stays failed must not hold up its table's splits for ever.
-            return Some(Err(Error::new(ErrorCode::DataDamaged, failure.message)));
-        }
         let host = context.host_of(region).map(|host| (host.request_for(region), host));
-        (host.is_some() || region.state() == RegionState::Closed).then_some(Ok((region.epoch, host)))
+        let is_ready = host.is_some() || region.state() == RegionState::Closed;
+        failure_of(catalog, region).map(Err).or(is_ready.then_some(Ok((region.epoch, host))))
     };
-    let (epoch, host) = context.wait_for(find).await??;
+    // A region that stays failed must not hold up its table's splits for ever.
+    timeout(FAILURE_WAIT, context.wait_for(|catalog| find(catalog)?.ok())).await.ok();
+    let (epoch, host) = context.wait_for(find).await?.map_err(Setback::Final)?;
     if let Some((request, host)) = host {
         flush_region(host, request).await?;
     }
@@ -70,5 +86,5 @@ async fn copy(context: &Context, copy: Region) -> Result<()> {
         range_markers,
         ..Manifest::default()
     };
-    manifest.store(context.storage(), ManifestName::from(copy.manifest())).await
+    Ok(manifest.store(context.storage(), ManifestName::from(copy.manifest())).await?)
 }

@@ -142,6 +142,18 @@ async fn a_dropped_tables_files_go_only_once_storage_has_the_drop_record_which_g
     assert!(cluster.machine.files("data").await.is_empty() && cluster.machine.files("tables").await.is_empty());
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_dropped_clone_holds_the_files_of_its_source_until_storage_has_the_drop_record() {
+    let cluster = Cluster::with_rows(Machine::new(0), "a").await;
+    cluster.run(&[Snapshot, Disable, Restore, DeleteSnapshot]).await;
+    let record = cluster.storage.hold("put tables/3/2", 0);
+    assert!(timeout(FULL_COLLECTION, cluster.call(Drop, 0)).await.is_err());
+    assert_eq!(cluster.machine.files("data").await, ["data/1/1-1"]);
+    drop(record);
+    sleep(MOMENT).await;
+    assert!(cluster.machine.files("data").await.is_empty());
+}
+
 /// The new owner starts from one manifest, and then a fenced owner's compaction lands a higher one of the old epoch.
 #[tokio::test(start_paused = true)]
 async fn a_fenced_owners_late_manifest_frees_nothing_that_the_new_owner_holds() {

@@ -108,7 +108,9 @@ fn check_state(catalog: &Catalog) {
             );
         }
         let may_hold = |other: &&super::Region| {
-            other.file_tables.contains(&region.table) && other.range.intersect(&region.range).is_some()
+            other.state() != RegionState::Gone
+                && other.file_tables.contains(&region.table)
+                && other.range.intersect(&region.range).is_some()
         };
         let mut holders: Vec<_> = catalog.possible_holders(region).collect();
         holders.sort_by_key(|holder| holder.id);

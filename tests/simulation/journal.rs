@@ -1,0 +1,142 @@
+//! The time and the trace of the run on this thread: what the simulator did, and what the servers logged.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::fmt::{self, Write};
+use std::sync::Once;
+use std::time::Duration;
+
+use tracing::field::Field;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+
+/// The paths that the seeds together must reach, each with words of the message that shows it.
+pub const PATHS: &[(&str, &str)] = &[
+    ("flush", "flushing region"),
+    ("compaction", "compacting region"),
+    ("close", "closing region"),
+    ("split", "split region"),
+    ("merge of cold regions", "which are small and cold"),
+    ("balancing", "to even out the servers"),
+    ("snapshot", "took snapshot"),
+    ("clone", "from snapshot"),
+    ("collection", "collected "),
+    ("election", "is now the active master"),
+    ("deposed master", "is no longer the active master"),
+    ("Raft snapshot", "restored snapshot"),
+    ("master added", "added the master"),
+    ("master removed", "has been removed from the masters"),
+    ("rebuild", "rebuilt "),
+    ("death by silence", "dead: it sends no heartbeats"),
+    ("death by refusal", "dead: it refuses connections"),
+    ("death by stuck storage", "dead: it alone cannot use the storage"),
+    ("death by failed calls", "dead: it cannot be called"),
+    ("fence", "has ended, and left"),
+    ("fence noticed", "declared it dead"),
+    ("new incarnation", "joining the cluster again"),
+    ("replay", "replaying the log"),
+    ("flush during a replay", "to make room for the replay"),
+    ("torn tail", "has a torn tail"),
+    ("segment left", "the log goes on in a new segment"),
+    ("storage step repeated", "; trying again"),
+    ("failed flush", "cannot flush region"),
+    ("failed compaction", "cannot compact region"),
+    ("failed opening", "cannot be opened"),
+    ("writes refused for room", "refusing writes"),
+    ("writes resumed", "has room again"),
+    ("retry recognised", "has already applied"),
+    ("lapsed lease", "read lease has lapsed"),
+];
+
+pub const SIMULATOR: &str = "simulator";
+
+thread_local! {
+    static JOURNAL: RefCell<Journal> = RefCell::default();
+}
+
+#[derive(Clone, Default)]
+pub struct Counts(pub BTreeMap<String, u64>);
+
+#[derive(Default)]
+pub struct Journal {
+    pub trace: String,
+    pub counts: Counts,
+    now: Duration,
+    actor: &'static str,
+    /// What has been counted since the time last moved, and by whom.
+    news: Vec<(String, &'static str)>,
+}
+
+impl Counts {
+    pub fn get(&self, name: &str) -> u64 {
+        self.0.get(name).copied().unwrap_or(0)
+    }
+
+    pub fn add(&mut self, name: &str, count: u64) {
+        *self.0.entry(name.to_owned()).or_default() += count;
+    }
+}
+
+pub fn begin() {
+    static SUBSCRIBE: Once = Once::new();
+    SUBSCRIBE.call_once(|| {
+        let targets = Targets::new().with_target("widecol", LevelFilter::DEBUG).with_target("raft", LevelFilter::DEBUG);
+        tracing::subscriber::set_global_default(tracing_subscriber::registry().with(targets).with(Listener)).unwrap();
+    });
+    JOURNAL.set(Journal { actor: SIMULATOR, ..Journal::default() });
+}
+
+pub fn end() -> Journal {
+    JOURNAL.take()
+}
+
+pub fn now() -> Duration {
+    JOURNAL.with_borrow(|journal| journal.now)
+}
+
+pub fn pass(time: Duration) {
+    JOURNAL.with_borrow_mut(|journal| {
+        journal.now += time;
+        journal.news.clear();
+    });
+}
+
+pub fn set_actor(actor: &'static str) {
+    JOURNAL.with_borrow_mut(|journal| journal.actor = actor);
+}
+
+pub fn note(event: impl fmt::Display) {
+    JOURNAL.with_borrow_mut(|Journal { trace, now, actor, .. }| {
+        writeln!(trace, "{:7} {actor}: {event}", now.as_millis()).unwrap();
+    });
+}
+
+pub fn count(name: &str) {
+    JOURNAL.with_borrow_mut(|journal| {
+        journal.counts.add(name, 1);
+        journal.news.push((name.to_owned(), journal.actor));
+    });
+}
+
+pub fn counted(name: &str) -> u64 {
+    JOURNAL.with_borrow(|journal| journal.counts.get(name))
+}
+
+/// Who has counted `name` in the last tick.
+pub fn just_counted(name: &str) -> Option<&'static str> {
+    JOURNAL.with_borrow(|journal| journal.news.iter().find(|(counted, _)| counted == name).map(|&(_, actor)| actor))
+}
+
+struct Listener;
+
+impl<S: tracing::Subscriber> Layer<S> for Listener {
+    fn on_event(&self, event: &tracing::Event<'_>, _: Context<'_, S>) {
+        let mut message = String::new();
+        event.record(&mut |_: &Field, value: &dyn fmt::Debug| write!(message, "{value:?}").unwrap());
+        PATHS.iter().filter(|(_, words)| message.contains(words)).for_each(|(path, _)| count(path));
+        // Some of its messages show a timeout from its own generator, which the server overrides.
+        if event.metadata().target() != "raft" {
+            note(message);
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! One node's view of the simulated disk. A call is made of the steps that a crash can come between.
+
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use rand::Rng;
+use tonic::async_trait;
+use widecol_proto::Result;
+use widecol_storage::names::{DATA_DIR, LIVE_DIR};
+use widecol_storage::{Entry, LogFile, LogKind, Storage, Upload};
+
+use super::disk::{Disk, State, at_once};
+use super::journal;
+use super::planted::Bug;
+use super::process::TICK;
+
+#[derive(Clone)]
+pub struct NodeStorage {
+    pub disk: Disk,
+    pub node: usize,
+    pub bug: Option<Bug>,
+}
+
+impl NodeStorage {
+    async fn step<T: Send + 'static>(
+        &self,
+        name: &str,
+        effect: impl FnOnce(&mut State, &str) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let owned = name.to_owned();
+        self.disk.step(self.node, name, move |state| effect(state, &owned)).await
+    }
+}
+
+fn directory_of(name: &str) -> &str {
+    name.rsplit_once('/').unwrap().0
+}
+
+#[async_trait]
+impl Storage for NodeStorage {
+    async fn create(&self, name: &str) -> Result<Box<dyn Upload>> {
+        let draft = match self.log_kind() {
+            LogKind::Objects => None,
+            _ => Some(self.step(name, |state, name| at_once(state.files().create(name))).await?),
+        };
+        Ok(Box::new(Put { storage: self.clone(), name: name.to_owned(), draft, content: Vec::new() }))
+    }
+
+    fn log_kind(&self) -> LogKind {
+        self.disk.state().log_kind()
+    }
+
+    async fn create_log(&self, name: &str) -> Result<Box<dyn LogFile>> {
+        let file = self.step(name, |state, name| at_once(state.files().create_log(name))).await?;
+        Ok(Box::new(Log {
+            storage: self.clone(),
+            name: name.to_owned(),
+            file: Arc::new(Mutex::new(file)),
+            torn_bytes: 0,
+        }))
+    }
+
+    async fn seal_log(&self, name: &str) -> Result<u64> {
+        self.step(name, |state, name| at_once(state.files().seal_log(name))).await
+    }
+
+    async fn read(&self, name: &str, offset: u64, length: usize) -> Result<Bytes> {
+        self.step(name, move |state, name| at_once(state.files().read(name, offset, length))).await
+    }
+
+    async fn head(&self, name: &str) -> Result<Option<u64>> {
+        let size = self.step(name, |state, name| at_once(state.files().head(name))).await?;
+        Ok(size.or((self.bug == Some(Bug::NoLivenessCheck) && name.starts_with(LIVE_DIR)).then_some(0)))
+    }
+
+    async fn list(&self, directory: &str) -> Result<Vec<Entry>> {
+        self.step(directory, |state, directory| at_once(state.files().list(directory))).await
+    }
+
+    async fn list_unfinished(&self, directory: &str) -> Result<Vec<String>> {
+        self.step(directory, |state, directory| at_once(state.files().list_unfinished(directory))).await
+    }
+
+    async fn settle(&self, directory: &str) -> Result<()> {
+        self.step(directory, |state, directory| {
+            state.unsettled.retain(|name| directory_of(name) != directory);
+            Ok(())
+        })
+        .await
+    }
+
+    async fn delete(&self, name: &str) -> Result<()> {
+        let bug = self.bug;
+        self.step(name, move |state, name| match (bug, name.split('/').next().unwrap()) {
+            (Some(Bug::NoFence), LIVE_DIR) | (Some(Bug::NoCollection), DATA_DIR) => Ok(()),
+            (Some(Bug::CollectionOfWholeRegions), DATA_DIR) => {
+                at_once(state.files().list(directory_of(name)))?.iter().try_for_each(|file| state.delete(&file.name))
+            }
+            _ => {
+                journal::note(format_args!("storage has lost {name}"));
+                state.delete(name)
+            }
+        })
+        .await
+    }
+
+    async fn free_bytes(&self) -> Result<Option<u64>> {
+        match self.log_kind() {
+            LogKind::Objects => Ok(None),
+            _ => self.step(".", |state, _| at_once(state.files().free_bytes())).await,
+        }
+    }
+}
+
+struct Put {
+    storage: NodeStorage,
+    name: String,
+    /// S3 shows nothing until the end.
+    draft: Option<Box<dyn Upload>>,
+    content: Vec<u8>,
+}
+
+#[async_trait]
+impl Upload for Put {
+    async fn write(&mut self, bytes: Bytes) -> Result<()> {
+        self.content.extend(bytes);
+        Ok(())
+    }
+
+    async fn finish(self: Box<Self>) -> Result<()> {
+        let Self { storage, name, draft, content } = *self;
+        let rename = move |state: &mut State, name: &str| {
+            let (files, content) = (state.files(), Bytes::from(content));
+            let is_new = at_once(files.head(name))?.is_none();
+            let mut draft = draft.map_or_else(|| at_once(files.create(name)), Ok)?;
+            at_once(draft.write(content.clone()))?;
+            at_once(draft.finish()).map(|()| state.note_put(name, &content, is_new))
+        };
+        storage.step(&name, rename).await?;
+        if storage.log_kind() == LogKind::Appended {
+            let ticks = storage.disk.state().random.random_range(0..3);
+            tokio::time::sleep(TICK * ticks).await;
+            storage.settle(directory_of(&name)).await?;
+        }
+        Ok(())
+    }
+}
+
+struct Log {
+    storage: NodeStorage,
+    name: String,
+    file: Arc<Mutex<Box<dyn LogFile>>>,
+    /// What a failed append has written, and its repetition need not.
+    torn_bytes: usize,
+}
+
+impl Log {
+    async fn write(&self, bytes: Bytes, sync: bool) -> Result<()> {
+        let file = self.file.clone();
+        self.storage.step(&self.name, move |_, _| at_once(file.lock().unwrap().append(bytes, sync))).await
+    }
+}
+
+#[async_trait]
+impl LogFile for Log {
+    async fn append(&mut self, mut bytes: Bytes, sync: bool) -> Result<()> {
+        bytes = bytes.slice(self.torn_bytes..);
+        let tear = self.storage.disk.state().random.random_range(0..=bytes.len() * 2);
+        if tear < bytes.len() {
+            self.write(bytes.split_to(tear), false).await?;
+            self.torn_bytes += tear;
+        }
+        self.write(bytes, false).await?;
+        self.torn_bytes = 0;
+        if sync && self.storage.bug != Some(Bug::NoSync) {
+            self.write(Bytes::new(), true).await?;
+        }
+        Ok(())
+    }
+}
