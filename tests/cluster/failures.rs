@@ -4,9 +4,10 @@ use std::time::{Duration, Instant};
 
 use futures::{StreamExt, stream};
 use tonic::transport::Channel;
-use widecol_client::{ErrorKind, Switch};
+use widecol_client::{ErrorKind, FamilySchema, Switch};
+use widecol_proto::ErrorCode;
 use widecol_proto::v1::data_client::DataClient;
-use widecol_proto::v1::{GetRequest, MutateRequest, ScanRequest, Step};
+use widecol_proto::v1::{FamilySelection, GetRequest, MutateRequest, ScanRequest, Selection, Step};
 
 use super::harness::{Cluster, SPLIT_KEYS, connect, schema, start_together};
 use super::load::Load;
@@ -101,12 +102,18 @@ async fn freeze_and_wake(victim_is_active: bool, event: &str) {
     assert_eq!(bystander.table("t").get(healthy.unwrap().start_key().to_vec()).await.unwrap(), None);
     println!("{event}: finding a region on another server took {:.2?}", began.elapsed());
     probe.put("r").set("f", "q", "new").await.unwrap();
+    cluster.admin.alter_table("probe").set_family(FamilySchema::new("added")).await.unwrap();
     load.goes_on().await;
 
     // These wait in its socket, and race with its discovery that it has been replaced.
     let waiting: Vec<_> = (0..8).map(|_| tokio::spawn(answers(zombie.clone()))).collect();
+    let refusals: Vec<_> = (0..8).map(|_| tokio::spawn(refusals_of_the_added_family(zombie.clone()))).collect();
     load.goes_on().await;
     cluster.nodes[victim].thaw();
+    for calls in refusals {
+        let codes = calls.await.unwrap();
+        assert!(!codes.contains(&ErrorCode::FamilyNotFound), "{codes:?}");
+    }
     for calls in waiting {
         assert_eq!(calls.await.unwrap(), [false; 3]);
     }
@@ -131,6 +138,21 @@ async fn answers(server: Channel) -> [bool; 3] {
         }),
     );
     [get.is_ok(), scan.is_ok(), put.is_ok()]
+}
+
+/// Why one server, asked directly, refuses a get and a put.
+async fn refusals_of_the_added_family(server: Channel) -> [ErrorCode; 2] {
+    let [mut getter, mut writer] = [(); 2].map(|()| DataClient::new(server.clone()));
+    let families = vec![FamilySelection { family: "added".into(), ..FamilySelection::default() }];
+    let (selection, steps) = (
+        Some(Selection { families, ..Selection::default() }),
+        vec![Step { family: "added".into(), ..Step::default() }],
+    );
+    let (get, put) = tokio::join!(
+        getter.get(GetRequest { table: "probe".into(), row: "r".into(), selection, ..Default::default() }),
+        writer.mutate(MutateRequest { table: "probe".into(), row: "r".into(), steps, ..Default::default() }),
+    );
+    [get.unwrap_err(), put.unwrap_err()].map(|status| widecol_proto::Error::from(status).code())
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -72,7 +72,10 @@ impl Server {
         hosted.traffic.record(&request.row);
         self.admit_write(&life, &hosted).await?;
         life.liveness().fail_if_ended()?;
-        hosted.region.mutate(&request).await
+        match hosted.region.mutate(&request).await {
+            Err(error) => Err(confirmed(&life, error).await),
+            response => response,
+        }
     }
 
     /// Neither full memstores nor a full disk hold it up: it takes next to no room, and is a way to make some.
@@ -84,7 +87,10 @@ impl Server {
         life.liveness().fail_if_ended()?;
         let response = hosted.region.delete_range(&request).await;
         life.wake_maintenance.notify_one();
-        response
+        match response {
+            Err(error) => Err(confirmed(&life, error).await),
+            response => response,
+        }
     }
 
     async fn get(&self, mut request: GetRequest, account: &Account) -> Result<Charged> {
@@ -136,7 +142,7 @@ impl Server {
     ) -> Result<Charged> {
         let life = self.life()?;
         let page = match pinned.zip(account) {
-            Some((resume, account)) => Box::pin(self.continue_row(&life, resume, account)).await?,
+            Some((resume, account)) => Box::pin(self.continue_row(&life, resume, account)).await,
             None => {
                 let (key, below) = read.routing_key();
                 let hosted = life.regions.find(table, key, below)?;
@@ -144,14 +150,16 @@ impl Server {
                 let region = &hosted.region;
                 let memory = account.map_or(&self.read_ahead.memory, |account| &account.pages);
                 match (memory.try_reserve(region.bytes_per_read() + read.most_page_bytes()), account) {
-                    (Some(charge), _) => (self.first_page(&life, region, &read).await?, Some(charge)),
-                    (None, Some(account)) => Box::pin(self.read_when_short(&life, region, &mut read, account)).await?,
+                    (Some(charge), _) => self.first_page(&life, region, &read).await.map(|page| (page, Some(charge))),
+                    (None, Some(account)) => Box::pin(self.read_when_short(&life, region, &mut read, account)).await,
                     (None, None) => return Err(Error::new(ErrorCode::Busy, "there is no memory to read ahead")),
                 }
             }
         };
-        life.liveness().check_read_lease().await?;
-        Ok(page)
+        match page {
+            Ok(page) => life.liveness().check_read_lease().await.map(|()| page),
+            Err(error) => Err(confirmed(&life, error).await),
+        }
     }
 
     /// A read whose whole answer is small need not wait for the memory of a page, which other callers may be slow to take.
@@ -223,6 +231,17 @@ impl Server {
             resume.pin = life.pins.keep(pinned, self.settings.pins_bytes() as usize, &env.random);
         }
         page
+    }
+}
+
+/// A server that has been replaced may have an old schema, or miss a file that its successor has compacted. So a
+/// refusal for such a cause needs the lease as much as an answer does.
+async fn confirmed(life: &Life, error: Error) -> Error {
+    match error.code() {
+        ErrorCode::FamilyNotFound | ErrorCode::TableReadOnly | ErrorCode::DataDamaged => {
+            Box::pin(life.liveness().check_read_lease()).await.err().unwrap_or(error)
+        }
+        _ => error,
     }
 }
 
