@@ -175,10 +175,11 @@ pub async fn exercise(region: &Arc<Region>) -> Result<()> {
     ];
     let mut outcomes = Vec::new();
     for request in scans {
+        std::hint::black_box(Read::scan(request.clone()).map(|read| region.working_bytes(&read)).ok());
         outcomes.push(scan(region, request).await.map(drop));
     }
     outcomes.push(region.middle_key().await.map(|key| assert!(key.is_none_or(|key| region.range().contains(&key)))));
-    std::hint::black_box((region.load(), region.bytes_per_read(), region.needs_compaction()));
+    std::hint::black_box((region.load(), region.needs_compaction()));
 
     let steps = ["f", "g", "h"].map(|family| step(StepKind::DeleteVersion, family, "n"));
     let retry_id = Some(RetryId { client: 7, number: 9, lowest_unanswered: 2, age_ms: 0 });

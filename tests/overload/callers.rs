@@ -9,7 +9,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use widecol_proto::v1::call::Request;
 use widecol_proto::v1::reply::Outcome;
-use widecol_proto::v1::{Call, Calls, GetRequest, MutateRequest, ScanRequest, Step, StepKind};
+use widecol_proto::v1::{Call, Calls, GetRequest, MutateRequest, ScanRequest, Selection, Step, StepKind};
 use widecol_proto::{Error, ErrorCode};
 
 use super::rig::{KIB, MIB, Rig, key, load, noise};
@@ -104,15 +104,21 @@ impl DeafCaller {
 
     async fn frame(&mut self, kind: u8, flags: u8, stream: u32, payload: &[u8]) {
         let frame = [&(payload.len() as u32).to_be_bytes()[1..], &[kind, flags], &stream.to_be_bytes(), payload];
-        self.socket.write_all(&frame.concat()).await.unwrap();
+        // The server may have closed the connection.
+        self.socket.write_all(&frame.concat()).await.ok();
     }
 
-    /// Sends the first bytes of a message of `size_bytes`.
-    async fn begin_call(&mut self, method: &str, size_bytes: usize, bytes: &[u8]) {
+    async fn open_stream(&mut self, method: &str) -> u32 {
         let (path, stream) = (format!("/widecol.v1.Data/{method}"), self.next_stream);
         self.next_stream += 2;
         let headers = [&[0x83, 0x86, 4, path.len() as u8], path.as_bytes(), b"\x0f\x10\x10application/grpc"];
         self.frame(1, 4, stream, &headers.concat()).await;
+        stream
+    }
+
+    /// Sends the first bytes of a message of `size_bytes`.
+    async fn begin_call(&mut self, method: &str, size_bytes: usize, bytes: &[u8]) {
+        let stream = self.open_stream(method).await;
         let is_last = size_bytes == bytes.len() && method != "Exchange";
         self.frame(0, is_last.into(), stream, &[&[0], &(size_bytes as u32).to_be_bytes()[..], bytes].concat()).await;
     }
@@ -157,6 +163,50 @@ async fn callers_that_stop_reading_or_sending_hold_up_nobody_for_good() {
 #[ignore = "takes a minute"]
 async fn hundreds_of_callers_that_stop_reading_or_sending_hold_up_nobody_for_good() {
     deaf_callers(512, 200).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn callers_that_announce_the_largest_request_and_stop_hold_up_no_smaller_one() {
+    let rig = Rig::start(256, &[]).await;
+    let mut callers = Vec::new();
+    for _ in 0..100 {
+        let mut caller = DeafCaller::connect(&rig.server, true).await;
+        caller.begin_call("Exchange", 256 * MIB / 8, &[0]).await;
+        callers.push(caller);
+    }
+    eventually("a stalled connection is closed", async || rig.server.metric(STALLED) > 0).await;
+    rig.check(100).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn calls_that_are_opened_and_left_idle_make_way() {
+    let server = Server::start(&["--memory", "32MiB"]);
+    create_table(&server.client().await, "t").await;
+    for (closed, method) in [(1, "Exchange"), (2, "Get")] {
+        let mut caller = DeafCaller::connect(&server, true).await;
+        for _ in 0..100 {
+            caller.open_stream(method).await;
+        }
+        let is_closed = async || {
+            // Refused, which shows that the memory is wanted.
+            caller.open_stream(method).await;
+            server.metric(STALLED) == closed
+        };
+        eventually("the idle caller is closed", is_closed).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn regular_expressions_that_swell_when_compiled_stay_within_the_budget() {
+    let rig = Rig::start(64, &["--scan-lease", "10min"]).await;
+    rig.table("t").await.put("r").set("f", "a", "1").set("f", "b", "2").await.unwrap();
+    let filter = widecol_proto::filter::parse(b"ValueFilter(!=, 'regexstring:(?:(?:ab){300}){500}')").unwrap();
+    let selection = Some(Selection { filter: Some(filter.into()), ..Selection::default() });
+    let scan = ScanRequest { table: "t".into(), selection, page_bytes: 1, ..ScanRequest::default() };
+    let data = rig.connect().await;
+    let pin = async |_| assert_ne!(data.clone().scan(scan.clone()).await.unwrap().into_inner().resume.unwrap().pin, 0);
+    stream::iter(0..40).for_each_concurrent(20, pin).await;
+    rig.check(0).await;
 }
 
 #[tokio::test]

@@ -186,3 +186,22 @@ async fn a_disk_that_something_else_fills_to_the_last_byte_lets_the_server_drop_
     std::fs::remove_file(disk.root.join("filler")).unwrap();
     load(&table.with_timeout(HANG_LIMIT), 3000..3010, VALUE_BYTES).await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs unshare and user namespaces"]
+async fn a_range_delete_makes_room_on_a_disk_that_is_nearly_full() {
+    let disk = SmallDisk::mount("256m");
+    let server = disk.start_server();
+    let client = server.client().await;
+    let table = create_table(&client, "t").await;
+    load(&table, 0..1200, VALUE_BYTES).await;
+    client.admin().flush("t").await.unwrap();
+    eventually("the log is trimmed", async || server.files("storage/wal").len() == 1).await;
+
+    disk.fill();
+    let filler = std::fs::File::options().write(true).open(disk.root.join("filler")).unwrap();
+    filler.set_len(filler.metadata().unwrap().len() - 5 * MIB as u64).unwrap();
+    eventually("writes are refused", async || server.log().contains("refusing writes")).await;
+    table.delete_range(..).await.unwrap();
+    load(&table.with_timeout(2 * HANG_LIMIT), 0..10, VALUE_BYTES).await;
+}

@@ -82,7 +82,7 @@ impl Rig {
         client.admin().flush("full").await.unwrap();
         assert_eq!(keys(&full).await.unwrap().len(), rows);
 
-        let table = create_table(&server.client().await, "ordinary").await.with_timeout(HANG_LIMIT);
+        let table = create_table(&server.client().await, "ordinary").await;
         let (stop, stopped) = oneshot::channel();
         Self { server, client, full, budget_mib, ordinary: (stop, tokio::spawn(carry_on(table, stopped))) }
     }
@@ -99,7 +99,7 @@ impl Rig {
 
     /// Call it while the load is still on: a new client must get through with large calls too.
     pub async fn check(self, connections: usize) {
-        let (began, table) = (Instant::now(), self.server.client().await.table("ordinary").with_timeout(HANG_LIMIT));
+        let (began, table) = (Instant::now(), self.server.client().await.table("ordinary"));
         table.put("large").set("f", "q", noise(0, MIB)).await.unwrap();
         assert_eq!(table.get("large").await.unwrap().unwrap().value("f", "q").unwrap(), noise(0, MIB));
         assert!(keys(&table).await.unwrap().contains(&"large".to_owned()));

@@ -17,6 +17,11 @@ pub struct Charge {
 }
 
 impl Charge {
+    /// Whether other connections could use it.
+    pub fn is_shared(&self) -> bool {
+        self.within_cap.is_some()
+    }
+
     pub fn shrink_to(&mut self, bytes: usize) {
         for permit in [Some(&mut self.taken), self.within_cap.as_mut()].into_iter().flatten() {
             drop(permit.split(permit.num_permits().saturating_sub(bytes.div_ceil(PERMIT_BYTES))));
@@ -87,6 +92,10 @@ impl Share {
     pub fn of(allowance: &Arc<Allowance>) -> Self {
         let [cap, own] = [allowance.cap_bytes, allowance.own_bytes].map(Room::new);
         Self { allowance: allowance.clone(), cap, own, turn: Mutex::new(()) }
+    }
+
+    pub fn is_within_cap(&self, bytes: usize) -> bool {
+        self.cap.holds(bytes) || self.own.holds(bytes)
     }
 
     pub fn try_reserve(&self, bytes: usize) -> Option<Charge> {

@@ -20,7 +20,7 @@ use tonic::transport::server::Connected;
 use widecol_proto::net::STREAM_WINDOW_BYTES;
 
 use crate::Settings;
-use crate::allowance::{Allowance, Share};
+use crate::allowance::{Allowance, Charge, Share};
 use crate::metrics::ConnectionMetrics;
 
 const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
@@ -37,7 +37,7 @@ const WINDOW_PARTS: u64 = 32;
 pub struct Connections {
     max_connections: usize,
     /// As in `Account`.
-    allowances: [Arc<Allowance>; 4],
+    allowances: [Arc<Allowance>; 5],
     metrics: ConnectionMetrics,
     sweeps: Arc<AtomicU64>,
     open: Mutex<Open>,
@@ -60,7 +60,8 @@ struct Watched {
 /// What the calls of one connection share. A call takes its memory in the order of the fields.
 pub struct Account {
     pub(crate) streams: Share,
-    pub(crate) requests: Share,
+    small_requests: Share,
+    requests: Share,
     pub(crate) calls: Share,
     pub(crate) pages: Share,
     sweeps: Arc<AtomicU64>,
@@ -78,7 +79,8 @@ impl Connections {
             max_connections: settings.max_connections,
             allowances: [
                 Allowance::new(settings.streams_bytes(), 1, 8 << 10),
-                Allowance::new(settings.requests_bytes(), 1, 8 << 10),
+                Allowance::new(settings.requests_bytes() / 4, 4, 8 << 10),
+                Allowance::new(settings.requests_bytes() / 4 * 3, 1, 0),
                 Allowance::new(settings.calls_bytes(), 4, 16 << 10),
                 Allowance::new(settings.pages_bytes(), 4, 0),
             ],
@@ -90,11 +92,21 @@ impl Connections {
 
     /// At the limit, the connection that has been quiet for longest makes way.
     pub fn accept<S>(self: &Arc<Self>, socket: S) -> Connection<S> {
-        let [streams, requests, calls, pages] = self.allowances.each_ref().map(Share::of);
+        let [streams, small_requests, requests, calls, pages] = self.allowances.each_ref().map(Share::of);
         let (transfers, moved_bytes, is_closed, waker) = Default::default();
         let sweeps = self.sweeps.clone();
-        let account =
-            Account { streams, requests, calls, pages, sweeps, transfers, moved_bytes, is_closed, socket: waker };
+        let account = Account {
+            streams,
+            small_requests,
+            requests,
+            calls,
+            pages,
+            sweeps,
+            transfers,
+            moved_bytes,
+            is_closed,
+            socket: waker,
+        };
         let (account, now, open) = (Arc::new(account), self.sweeps.load(Relaxed), &mut *self.open.lock());
         if open.by_number.len() >= self.max_connections {
             let quietest = open.by_number.iter().rev().min_by_key(|(_, watched)| watched.last_active());
@@ -150,11 +162,26 @@ impl Watched {
 }
 
 impl Account {
+    /// Some of the memory is kept for small requests, as one large request may take all the rest and be slow to arrive.
+    pub(crate) async fn reserve_request(&self, bytes: usize) -> Charge {
+        tokio::select! {
+            biased;
+            charge = self.small_requests.reserve(bytes), if self.small_requests.is_within_cap(bytes) => charge,
+            charge = self.requests.reserve(bytes) => charge,
+        }
+    }
+
     /// Notes that memory is held until the peer has sent or taken a message.
     pub(crate) fn begin_transfer(self: &Arc<Self>) -> Transfer {
         let began = self.sweeps.load(Relaxed);
         *self.transfers.lock().entry(began).or_default() += 1;
         Transfer { account: self.clone(), began }
+    }
+
+    /// Waits for the peer while memory is held for it.
+    pub(crate) async fn awaiting<T>(self: &Arc<Self>, arrival: impl Future<Output = T>) -> T {
+        let _transfer = self.begin_transfer();
+        arrival.await
     }
 
     fn close(&self) {

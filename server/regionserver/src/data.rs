@@ -149,7 +149,7 @@ impl Server {
                 hosted.traffic.record(key);
                 let region = &hosted.region;
                 let memory = account.map_or(&self.read_ahead.memory, |account| &account.pages);
-                match (memory.try_reserve(region.bytes_per_read() + read.most_page_bytes()), account) {
+                match (memory.try_reserve(region.working_bytes(&read) + read.most_page_bytes()), account) {
                     (Some(charge), _) => self.first_page(&life, region, &read).await.map(|page| (page, Some(charge))),
                     (None, Some(account)) => Box::pin(self.read_when_short(&life, region, &mut read, account)).await,
                     (None, None) => return Err(Error::new(ErrorCode::Busy, "there is no memory to read ahead")),
@@ -170,17 +170,18 @@ impl Server {
         read: &mut Read,
         account: &Account,
     ) -> Result<Charged> {
-        if read.may_be_short() {
-            let _blocks = region.reserve_blocks().await;
+        // A regular expression may take long over one cell.
+        if read.may_be_short() && read.filter_bytes == 0 {
+            let _blocks = region.reserve_blocks(read).await;
             let page_bytes = read.page_bytes;
-            read.page_bytes = page_bytes.min(SMALL_REPLY_BYTES);
+            (read.page_bytes, read.is_brief) = (page_bytes.min(SMALL_REPLY_BYTES), true);
             let (page, _) = self.scanned(region, read).await?;
             if page.resume.is_none() && page.packed.len() <= SMALL_REPLY_BYTES {
                 return Ok((page, None));
             }
-            read.page_bytes = page_bytes;
+            (read.page_bytes, read.is_brief) = (page_bytes, false);
         }
-        let charge = account.pages.reserve(region.bytes_per_read() + read.most_page_bytes()).await;
+        let charge = account.pages.reserve(region.working_bytes(read) + read.most_page_bytes()).await;
         Ok((self.first_page(life, region, read).await?, Some(charge)))
     }
 

@@ -58,10 +58,11 @@ struct CallId {
 pub fn start(server: Arc<Server>, account: Arc<Account>, incoming: Incoming, charge: Charge) -> Response<Body> {
     let (outbox, (bell, rings)) = (Arc::<Mutex<Outbox>>::default(), mpsc::channel(1));
     let exchange = Arc::new(Exchange { server, account, outbox: Arc::downgrade(&outbox), bell });
+    let is_in_the_way = charge.is_shared();
     tokio::spawn(async move {
         tokio::select! {
             biased;
-            received = exchange.receive(incoming) => {
+            received = exchange.receive(incoming, is_in_the_way) => {
                 exchange.outbox.upgrade().inspect(|outbox| outbox.lock().failure = received.err());
             }
             () = exchange.bell.closed() => {}
@@ -82,9 +83,13 @@ pub fn start(server: Arc<Server>, account: Arc<Account>, incoming: Incoming, cha
 }
 
 impl Exchange {
-    async fn receive(self: &Arc<Self>, mut incoming: Incoming) -> Result<()> {
-        while let Some(size_bytes) = incoming.next_size().await? {
-            let charge = self.account.requests.reserve(size_bytes).await;
+    /// A stream that `is_in_the_way` of other connections' calls counts as stalled while it is idle.
+    async fn receive(self: &Arc<Self>, mut incoming: Incoming, is_in_the_way: bool) -> Result<()> {
+        loop {
+            let idle = is_in_the_way.then(|| self.account.begin_transfer());
+            let Some(size_bytes) = incoming.next_size().await? else { return Ok(()) };
+            drop(idle);
+            let charge = self.account.reserve_request(size_bytes).await;
             let message = incoming.message(size_bytes, charge, &self.account).await?;
             let (mut fields, mut batch, mut batch_bytes) = (Fields::of(&message), Vec::new(), 0);
             for (_, call) in fields.by_ref().filter(|(number, _)| *number == u64::from(LIST_FIELD)) {
@@ -102,7 +107,6 @@ impl Exchange {
                 self.begin(&message, batch, batch_bytes).await?;
             }
         }
-        Ok(())
     }
 
     async fn begin(self: &Arc<Self>, message: &Bytes, batch: Vec<(&[u8], Result<Weight>)>, bytes: usize) -> Result<()> {

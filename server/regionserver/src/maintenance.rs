@@ -23,6 +23,8 @@ const TICK: Duration = Duration::from_secs(1);
 const SHORTEST_GAP: Duration = Duration::from_millis(5);
 /// A reader that has been away for less than this is taken to be busy with its last page.
 const READER_PAUSE: Duration = Duration::from_secs(5);
+/// What any flush leaves free on a disk that is nearly full.
+const LEAST_MARGIN_BYTES: u64 = 16 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Job {
@@ -187,7 +189,12 @@ impl Maintenance {
             let is_due = match self.scarce_bytes {
                 // A flush frees the log, but one that fails takes the last room from the catalog and from drops.
                 Some(free_bytes) => {
-                    hosted.region.load().memstore_bytes + server.settings.disk_reserve_bytes / 2 <= free_bytes
+                    let reserve_bytes = server.settings.disk_reserve_bytes;
+                    // A range delete asks for a flush soon, and frees its files only after that.
+                    let is_wanted = now >= backlog.flush_by;
+                    let margin_bytes =
+                        if is_wanted { LEAST_MARGIN_BYTES.min(reserve_bytes / 16) } else { reserve_bytes / 2 };
+                    hosted.region.load().memstore_bytes + margin_bytes <= free_bytes
                 }
                 None => {
                     own_bytes >= server.flush_bytes(hosted)

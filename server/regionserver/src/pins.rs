@@ -59,7 +59,10 @@ impl Pins {
 
     /// The memory that the next page may take.
     pub fn bytes_to_continue(&self, resume: &Resume) -> usize {
-        self.0.lock().get(&resume.pin).map_or(0, |kept| kept.pinned.scanner.bytes_per_page())
+        self.0
+            .lock()
+            .get(&resume.pin)
+            .map_or(0, |kept| kept.pinned.scanner.bytes_per_page() + kept.pinned.request_bytes)
     }
 
     pub fn take(&self, resume: &Resume) -> Result<Box<Pinned>> {

@@ -85,11 +85,14 @@ async fn answer(server: Arc<Server>, request: Request<Body>) -> Result<Response<
 }
 
 async fn only_message(mut incoming: Incoming, account: &Arc<Account>) -> Result<Bytes> {
-    let size_bytes = incoming.next_size().await?.ok_or_else(|| malformed("it has no message"))?;
-    let charge = timeout(UNREAD_WAIT, account.requests.reserve(size_bytes)).await.map_err(|_| busy("requests"))?;
+    let size_bytes = account.awaiting(incoming.next_size()).await?.ok_or_else(|| malformed("it has no message"))?;
+    let charge = timeout(UNREAD_WAIT, account.reserve_request(size_bytes)).await.map_err(|_| busy("requests"))?;
     let message = incoming.message(size_bytes, charge, account).await?;
-    let _transfer = account.begin_transfer();
-    if incoming.has_more().await? { Err(malformed("it has more than one message")) } else { Ok(message) }
+    if account.awaiting(incoming.has_more()).await? {
+        Err(malformed("it has more than one message"))
+    } else {
+        Ok(message)
+    }
 }
 
 fn encode(reply: &impl Message, account: &Arc<Account>, charges: [Option<Charge>; 3]) -> Outgoing {

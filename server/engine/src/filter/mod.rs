@@ -26,7 +26,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use widecol_proto::Result;
-use widecol_proto::v1::Filter;
+use widecol_proto::v1::comparison::Comparator;
+use widecol_proto::v1::filter::Kind;
+use widecol_proto::v1::{Filter, Regex};
 
 use self::state::{Shown, State};
 use self::tree::{ROOT, Tree};
@@ -63,6 +65,27 @@ pub enum RowHint {
     /// row that was asked about is left behind.
     Seek(Bytes),
     End,
+}
+
+/// The most that an evaluator takes beyond the size of its filter. A regular expression of a few bytes can take megabytes.
+pub fn compiled_bytes(filter: &Filter) -> usize {
+    let mut found = Vec::new();
+    find_regexes(filter, &mut found);
+    regex::compiled_bytes(&found)
+}
+
+fn find_regexes<'a>(filter: &'a Filter, found: &mut Vec<&'a Regex>) {
+    let comparison = match &filter.kind {
+        Some(Kind::Row(test) | Kind::Family(test) | Kind::Qualifier(test) | Kind::Value(test)) => Some(test),
+        Some(Kind::ColumnValue(test)) => test.comparison.as_ref(),
+        Some(Kind::SingleColumnValue(test)) => test.comparison.as_ref(),
+        Some(Kind::DependentColumn(test)) => test.comparison.as_ref(),
+        _ => None,
+    };
+    if let Some(Comparator::Regex(regex)) = comparison.and_then(|comparison| comparison.comparator.as_ref()) {
+        found.push(regex);
+    }
+    filter.members.iter().for_each(|member| find_regexes(member, found));
 }
 
 /// A filter with its memory of one region's scan. Clones share the compiled filter.

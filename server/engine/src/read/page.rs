@@ -13,6 +13,7 @@ use crate::cell::{Cell, DeleteMarker, Kind};
 /// A page that finds little ends after this much work or time, so that its caller hears from the server and a scan
 /// whose caller has gone stops. A unit is about one visit to a cell. A row that has been begun may take twice as much.
 const PAGE_UNITS: u64 = 1 << 20;
+const BRIEF_PAGE_UNITS: u64 = 1 << 12;
 const PAGE_TIME: Duration = Duration::from_millis(250);
 /// Few, because each of them may have to fetch a block from far away.
 const UNITS_PER_CLOCK_READING: u64 = 32;
@@ -24,6 +25,7 @@ pub struct Budget {
     /// The first reading of the clock, which a short read never takes.
     began: Option<Duration>,
     pub units: u64,
+    page_units: u64,
     next_reading: u64,
     next_turn: u64,
     /// How many pages' worth has been spent.
@@ -31,9 +33,10 @@ pub struct Budget {
 }
 
 impl Budget {
-    pub fn new(clock: Arc<dyn Clock>) -> Self {
+    pub fn new(clock: Arc<dyn Clock>, is_brief: bool) -> Self {
+        let page_units = if is_brief { BRIEF_PAGE_UNITS } else { PAGE_UNITS };
         let (next_reading, next_turn) = (UNITS_PER_CLOCK_READING, UNITS_PER_TURN);
-        Self { clock, began: None, units: 0, next_reading, next_turn, pages_spent: 0 }
+        Self { clock, began: None, units: 0, page_units, next_reading, next_turn, pages_spent: 0 }
     }
 
     #[inline]
@@ -44,7 +47,7 @@ impl Budget {
     pub async fn review(&mut self) {
         let now = self.clock.monotonic();
         let time = now.saturating_sub(*self.began.get_or_insert(now));
-        self.pages_spent = (self.units / PAGE_UNITS).max((time.as_millis() / PAGE_TIME.as_millis()) as u64);
+        self.pages_spent = (self.units / self.page_units).max((time.as_millis() / PAGE_TIME.as_millis()) as u64);
         self.next_reading = self.units + UNITS_PER_CLOCK_READING;
         if self.units >= self.next_turn {
             self.next_turn = self.units + UNITS_PER_TURN;

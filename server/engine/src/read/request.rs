@@ -9,6 +9,9 @@ use widecol_proto::limits::{MAX_PAGE_BYTES, check_range_ends, check_row_key, che
 use widecol_proto::v1::{GetRequest, KeyRange, Resume, ScanRequest, Selection, TimeRange};
 use widecol_proto::{Error, Result};
 
+use crate::region::{Store, View};
+use crate::{Engine, filter};
+
 /// A scan for more rows than this is taken to fill its pages.
 const SHORT_SCAN_ROWS: u64 = 1000;
 
@@ -24,7 +27,11 @@ pub struct Read {
     pub(super) keys_only: bool,
     pub(super) raw: bool,
     pub(super) filter_state: Bytes,
+    /// What the filter takes once compiled.
+    pub filter_bytes: usize,
     pub page_bytes: usize,
+    /// Its page ends after little work, whatever it has found.
+    pub is_brief: bool,
     pub(super) fill_cache: bool,
     pub(super) packed: bool,
 }
@@ -71,6 +78,7 @@ impl Read {
             origin_is_included,
             range,
             reversed: request.reversed,
+            filter_bytes: selection.filter.as_deref().map_or(0, filter::compiled_bytes),
             selection,
             limit: Some(limit).filter(|&limit| limit > 0),
             keys_only: request.keys_only,
@@ -79,6 +87,7 @@ impl Read {
             page_bytes: Some(request.page_bytes as usize)
                 .filter(|bytes| (1..MAX_PAGE_BYTES).contains(bytes))
                 .unwrap_or(MAX_PAGE_BYTES),
+            is_brief: false,
             fill_cache: !request.bypass_cache,
             packed: request.packed,
         })
@@ -106,7 +115,14 @@ impl Read {
     /// About what a scanner keeps of it.
     pub fn size_bytes(&self) -> usize {
         let qualifiers: usize = self.selection.families.iter().map(|entry| entry.qualifiers.len()).sum();
-        2 * (self.selection.encoded_len() + self.origin.len() + qualifiers * size_of::<Bytes>())
+        2 * (self.selection.encoded_len() + self.origin.len() + qualifiers * size_of::<Bytes>()) + self.filter_bytes
+    }
+
+    /// The most that it holds beyond its page.
+    pub(crate) fn working_bytes(&self, view: &View, engine: &Engine) -> usize {
+        let families = &self.selection.families;
+        let is_read = |store: &Store| families.is_empty() || families.iter().any(|entry| entry.family == *store.name);
+        view.block_bytes(engine, &self.range, is_read) + self.filter_bytes
     }
 
     pub fn is_single_row(&self) -> bool {

@@ -20,7 +20,7 @@ use super::{Read, Snapshot, plan};
 use crate::Engine;
 use crate::filter::{Evaluator, RowHint};
 use crate::hfile::FileCursor;
-use crate::region::View;
+use crate::region::{Store, View};
 
 const EXPECTED_ROW_BYTES: usize = 1280;
 /// What a scanner takes beyond its sources.
@@ -38,6 +38,7 @@ pub struct Scanner {
     keys_only: bool,
     rows_left: Option<u64>,
     page_bytes: usize,
+    is_brief: bool,
     after_region: Option<Resume>,
     families: SmallVec<[FamilyReader; 1]>,
     sieve: Option<Box<Sieve>>,
@@ -87,6 +88,7 @@ impl Scanner {
             keys_only: read.keys_only,
             rows_left: read.limit,
             page_bytes: read.page_bytes,
+            is_brief: read.is_brief,
             after_region,
             families,
             sieve,
@@ -110,7 +112,8 @@ impl Scanner {
 
     /// The most that reading more of its row takes.
     pub fn bytes_per_page(&self) -> usize {
-        self.view.bytes_per_read(&self.engine) + self.page_bytes
+        let is_read = |store: &Store| self.families.iter().any(|family| family.picker.family() == store.family);
+        self.view.block_bytes(&self.engine, &self.range, is_read) + self.page_bytes
     }
 
     /// Lets go of most of its memory until the next page.
@@ -136,7 +139,7 @@ impl Scanner {
         }
         let expected_rows = if self.is_single_row { 1 } else { self.rows_left.unwrap_or(u64::MAX) as usize };
         let capacity = expected_rows.saturating_mul(EXPECTED_ROW_BYTES).min(self.page_bytes + self.page_bytes / 16);
-        let budget = Budget::new(self.engine.env.clock.clone());
+        let budget = Budget::new(self.engine.env.clock.clone(), self.is_brief);
         let mut page = PageBuilder::new(capacity, self.page_bytes, self.keys_only, budget);
         page.row_has_cells = self.row_has_cells;
         let resume = self.fill(&mut page).await;

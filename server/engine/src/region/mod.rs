@@ -121,14 +121,14 @@ impl Region {
         self.view.load().stores.iter().map(|store| store.files.len()).max().unwrap_or(0)
     }
 
-    /// The most that a read holds beyond its page.
-    pub fn bytes_per_read(&self) -> usize {
-        self.view.load().bytes_per_read(&self.engine)
+    /// The most that `read` holds beyond its page.
+    pub fn working_bytes(&self, read: &Read) -> usize {
+        read.working_bytes(&self.view.load(), &self.engine)
     }
 
-    /// Waits for that much memory. Its holder must wait for nothing but storage.
-    pub async fn reserve_blocks(&self) -> SemaphorePermit<'_> {
-        self.engine.block_room.reserve(self.bytes_per_read()).await
+    /// Waits for that much memory. Its holder must be brief, and wait for nothing but storage.
+    pub async fn reserve_blocks(&self, read: &Read) -> SemaphorePermit<'_> {
+        self.engine.block_room.reserve(self.working_bytes(read)).await
     }
 
     pub fn load(&self) -> RegionLoad {

@@ -4,17 +4,19 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use widecol_proto::key::Quoted;
+use widecol_proto::key::{Quoted, successor};
 use widecol_proto::limits::check_cell;
-use widecol_proto::v1::{self, MutateRequest, MutateResponse, Step, StepKind};
+use widecol_proto::v1::condition::Test;
+use widecol_proto::v1::{self, KeyRange, MutateRequest, MutateResponse, Step, StepKind};
 use widecol_proto::{Error, Result};
 
 use super::Region;
 use super::row_walk::LockedFamily;
-use super::view::new_memstore;
+use super::view::{Store, new_memstore};
 use super::write::cells_of;
 use crate::cell::Sequence;
 use crate::edit::{Edit, EditHeader, NewCell};
+use crate::filter;
 use crate::memstore::MemStore;
 use crate::read::Snapshot;
 
@@ -35,7 +37,7 @@ pub fn needs_read(step: &Step) -> bool {
 impl Region {
     /// The caller holds the row's lock.
     pub(super) async fn resolve(&self, request: &MutateRequest, now_ms: i64) -> Result<Resolved> {
-        let _blocks = self.reserve_blocks().await;
+        let _blocks = self.engine.block_room.reserve(self.bytes_to_resolve(request)).await;
         let snapshot = &Snapshot { view: self.view.load_full(), read_point: Sequence::MAX, now_ms };
         let (row, mut resolved) = (&request.row, Resolved::default());
         let mut put_ms = now_ms;
@@ -83,6 +85,18 @@ impl Region {
             }
         }
         Ok(resolved)
+    }
+
+    fn bytes_to_resolve(&self, request: &MutateRequest) -> usize {
+        let test = request.condition.as_ref().and_then(|condition| condition.test.as_ref());
+        let is_read = |store: &Store| match test {
+            Some(Test::Filter(_)) => true,
+            Some(Test::Column(test)) if test.family == *store.name => true,
+            _ => request.steps.iter().any(|step| needs_read(step) && step.family == *store.name),
+        };
+        let filter_bytes = if let Some(Test::Filter(filter)) = test { filter::compiled_bytes(filter) } else { 0 };
+        let row = KeyRange { start: request.row.clone(), end: successor(&request.row) };
+        self.view.load().block_bytes(&self.engine, &row, is_read) + filter_bytes
     }
 
     /// Turns the cell of an increment or an append into its result.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use widecol_proto::Result;
 use widecol_proto::schema::{FamilySettings, TableSettings, unknown_family};
-use widecol_proto::v1::TableSchema;
+use widecol_proto::v1::{KeyRange, TableSchema};
 
 use crate::Engine;
 use crate::cell::Sequence;
@@ -72,12 +72,19 @@ impl View {
         self.stores.iter().find(|store| store.family == family)
     }
 
-    /// The most that a read holds beyond its page: a block of each file, and the largest cell as it is stored and copied.
-    pub fn bytes_per_read(&self, engine: &Engine) -> usize {
-        let blocks = || self.files().map(|file| file.stored.summary.largest_block_bytes as usize);
-        let edits = self.stores.iter().flat_map(Store::memstores).map(|memstore| memstore.largest_edit_bytes());
-        let largest_cell_bytes = blocks().chain(edits.map(|bytes| bytes.min(engine.settings.max_cell_bytes))).max();
-        blocks().sum::<usize>() + 2 * largest_cell_bytes.unwrap_or(0)
+    /// The most that a read of `range` holds: a block of each file, and the largest cell as it is stored and copied.
+    pub fn block_bytes(&self, engine: &Engine, range: &KeyRange, is_read: impl Fn(&Store) -> bool) -> usize {
+        let (mut sum_bytes, mut largest_bytes) = (0, 0);
+        for store in self.stores.iter().filter(|store| is_read(store)) {
+            for file in store.files.iter().filter(|file| file.overlaps(range)) {
+                let block_bytes = file.stored.summary.largest_block_bytes as usize;
+                (sum_bytes, largest_bytes) = (sum_bytes + block_bytes, largest_bytes.max(block_bytes));
+            }
+            for memstore in store.memstores() {
+                largest_bytes = largest_bytes.max(memstore.largest_edit_bytes().min(engine.settings.max_cell_bytes));
+            }
+        }
+        sum_bytes + 2 * largest_bytes
     }
 
     pub fn files(&self) -> impl Iterator<Item = &Arc<HFile>> {

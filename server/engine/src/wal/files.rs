@@ -68,7 +68,13 @@ async fn wait_for_room(wal: &Wal, error: Error) -> Result<()> {
     if error.code() != ErrorCode::DiskFull || wal.engine.env.storage.log_kind() != LogKind::Appended {
         return Err(error);
     }
-    if wal.state.lock().failure.replace(error.clone()).is_none() {
+    let earlier_failure = {
+        let mut state = wal.state.lock();
+        // The storage answers. A log that counted as stuck would have its server declared dead.
+        state.busy_since = state.busy_since.and(Some(wal.now()));
+        state.failure.replace(error.clone())
+    };
+    if earlier_failure.is_none() {
         tracing::warn!("{error}; writes wait until there is room");
     }
     tokio::time::sleep(PAUSE_AFTER_FAILURE).await;

@@ -7,7 +7,7 @@ use regex_syntax::hir::{Class, Hir, Look, Repetition};
 use super::super::work::Work;
 use super::pattern::{Anchor, Lines, Pattern, UNBOUNDED};
 
-const MAX_BYTES: usize = 512 << 10;
+pub const MAX_BYTES: usize = 512 << 10;
 /// Building takes stack in proportion.
 const MAX_DEPTH: usize = 48;
 

@@ -25,6 +25,8 @@ use super::work::Work;
 
 const MAX_PARTS: usize = 500_000;
 const MAX_AUTOMATA: usize = 64;
+/// With room for the growth of the list that holds it.
+const PART_BYTES: usize = 64;
 
 /// What compiling may still cost, for all the regular expressions of one filter together.
 pub struct Allowance {
@@ -47,6 +49,17 @@ impl Allowance {
         })?;
         Ok(())
     }
+}
+
+/// The most that these take once compiled and in use. One that does not compile counts as far as it gets.
+pub fn compiled_bytes(sources: &[&v1::Regex]) -> usize {
+    let allowance = &mut Allowance::default();
+    for source in sources {
+        let pattern = parse::parse(&source.pattern, source.flags, allowance);
+        pattern.and_then(|pattern| Program::compile(&pattern, allowance)).ok();
+    }
+    // An automaton has its states and a cache.
+    (MAX_PARTS - allowance.parts) * PART_BYTES + sources.len().min(MAX_AUTOMATA) * 2 * automaton::MAX_BYTES
 }
 
 pub struct Regex {
