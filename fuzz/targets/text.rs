@@ -47,7 +47,7 @@ pub fn completion_seeds() -> Vec<Vec<u8>> {
         "x = 1; t.sc",
         "scan 't',\n {COLUMNS => ['f:q:to",
         "t.get('é', FILTER => \"SKIP (Val",
-        "3.times do |i| put \"#{i}\", 'r', '",
+        "3.times do |i| put 't', \"#{i}\", '",
         "alter t, {NAME => 'f', IN_MEMORY => ",
     ];
     lines.map(Vec::from).into()

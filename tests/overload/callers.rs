@@ -200,12 +200,12 @@ async fn calls_that_are_opened_and_left_idle_make_way() {
 async fn regular_expressions_that_swell_when_compiled_stay_within_the_budget() {
     let rig = Rig::start(64, &["--scan-lease", "10min"]).await;
     rig.table("t").await.put("r").set("f", "a", "1").set("f", "b", "2").await.unwrap();
-    let filter = widecol_proto::filter::parse(b"ValueFilter(!=, 'regexstring:(?:(?:ab){300}){500}')").unwrap();
+    let filter = widecol_proto::filter::parse(b"ValueFilter(!=, 'regexstring:(?:(?:ab){300}){100}')").unwrap();
     let selection = Some(Selection { filter: Some(filter.into()), ..Selection::default() });
     let scan = ScanRequest { table: "t".into(), selection, page_bytes: 1, ..ScanRequest::default() };
     let data = rig.connect().await;
     let pin = async |_| assert_ne!(data.clone().scan(scan.clone()).await.unwrap().into_inner().resume.unwrap().pin, 0);
-    stream::iter(0..40).for_each_concurrent(20, pin).await;
+    stream::iter(0..80).for_each_concurrent(20, pin).await;
     rig.check(0).await;
 }
 

@@ -125,15 +125,17 @@ impl Run {
         self.cluster.members.iter().for_each(|member| _ = member.raft_file.cancel_crash());
     }
 
-    /// What no hint has named waits for the collector's next listing, so the time jumps there.
+    /// What no hint has named waits for the collector's next listing, so the time jumps there. The compactions that a
+    /// jump brings on make new garbage, which does not count.
     fn check_garbage(&mut self) -> Result<(), Finding> {
-        let (servers, mut garbage) = (self.cluster.plan.region_servers(), Vec::new());
+        let (servers, mut garbage) = (self.cluster.plan.region_servers(), None::<Vec<String>>);
         for _ in 0..4 {
             let live =
                 self.as_client("the servers", async move |client| Ok(until_available(&client, servers).await))?;
             for _ in 0..30 {
-                garbage = self.garbage(&live);
-                if garbage.is_empty() {
+                let mut left = self.garbage(&live);
+                left.retain(|name| garbage.as_ref().is_none_or(|earlier| earlier.contains(name)));
+                if garbage.insert(left).is_empty() {
                     return Ok(());
                 }
                 let later = journal::now() + Duration::from_millis(200);
@@ -143,7 +145,7 @@ impl Run {
             journal::count("garbage left to the listing");
             journal::pass(LISTING_INTERVAL);
         }
-        Err(Finding::new("Garbage", format!("nothing needs {garbage:?}")))
+        Err(Finding::new("Garbage", format!("nothing needs {:?}", garbage.unwrap())))
     }
 
     fn garbage(&self, servers: &[Incarnation]) -> Vec<String> {
@@ -177,7 +179,14 @@ async fn until_available(client: &Client, servers: usize) -> Vec<Incarnation> {
 
 async fn probe(client: &Client, servers: usize) -> anyhow::Result<Vec<Incarnation>> {
     let admin = client.admin();
-    for table in admin.list_tables().await?.iter().filter(|table| table.state() != TableState::Disabled) {
+    for table in admin.list_tables().await? {
+        if table.state() == TableState::Disabled {
+            // A region that could not open while its table was being disabled keeps its logs until it has.
+            if admin.list_regions(table.name()).await?.iter().all(|region| region.failure().is_none()) {
+                continue;
+            }
+            admin.enable_table(table.name()).await?;
+        }
         anyhow::ensure!(table.state() == TableState::Enabled, "{table:?}");
         for region in admin.list_regions(table.name()).await? {
             anyhow::ensure!(region.state() != RegionState::Closed && region.failure().is_none(), "{region:?}");

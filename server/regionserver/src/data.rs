@@ -72,8 +72,9 @@ impl Server {
         hosted.traffic.record(&request.row);
         self.admit_write(&life, &hosted).await?;
         life.liveness().fail_if_ended()?;
+        let mark = hosted.region.files_mark();
         match hosted.region.mutate(&request).await {
-            Err(error) => Err(confirmed(&life, error).await),
+            Err(error) => Err(confirmed(&life, hosted.region.excuse_damage(error, mark)).await),
             response => response,
         }
     }
@@ -191,19 +192,16 @@ impl Server {
     }
 
     async fn scanned(&self, region: &Region, read: &Read) -> Result<(Page, Scanner)> {
-        let attempt = || async {
+        let mark = region.files_mark();
+        let read_page = async {
             let mut scanner = region.read(read).await?;
-            Ok::<_, Error>((scanner.next_page().await?, scanner))
+            Ok((scanner.next_page().await?, scanner))
         };
         let outcome = match read.is_single_row() {
-            true => attempt().await,
-            false => Box::pin(self.turns.run(read.may_be_short(), attempt())).await,
+            true => read_page.await,
+            false => Box::pin(self.turns.run(read.may_be_short(), read_page)).await,
         };
-        match outcome {
-            // A read that outlasted the scan lease may have lost a compacted file. A new snapshot tells.
-            Err(error) if error.code() == ErrorCode::DataDamaged => Box::pin(attempt()).await,
-            outcome => outcome,
-        }
+        outcome.map_err(|error| region.excuse_damage(error, mark))
     }
 
     async fn continue_row(&self, life: &Life, resume: Resume, account: &Account) -> Result<Charged> {

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use parking_lot::Mutex;
-use widecol_proto::Result;
+use widecol_proto::{Error, ErrorCode, Result};
 use widecol_storage::manifest::{self, Manifest, RangeMarker, RetryRecords, StoredFile};
 use widecol_storage::names::{HFileName, ManifestName};
 
@@ -61,7 +62,30 @@ pub struct NewFile {
     pub _claim: FileClaim,
 }
 
+/// A moment in the history of a region's files.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct FilesMark(u64);
+
+impl FilesMark {
+    /// The collector goes by the stored manifest, which may then be ahead of the view.
+    pub(super) fn is_amid_change(self) -> bool {
+        self.0 % 2 == 1
+    }
+}
+
 impl Region {
+    pub fn files_mark(&self) -> FilesMark {
+        FilesMark(self.files_mark.load(Ordering::SeqCst))
+    }
+
+    /// A file that a call has missed may rightly be gone, if the call or a manifest was slower than the scan lease.
+    pub fn excuse_damage(&self, error: Error, began: FilesMark) -> Error {
+        if error.code() != ErrorCode::DataDamaged || began == self.files_mark() && !began.is_amid_change() {
+            return error;
+        }
+        Error::unavailable(format!("the files of region {} changed while they were read: {error}", self.id))
+    }
+
     pub(super) fn claim_file(&self) -> FileClaim {
         let mut numbers = self.open_files.0.lock();
         let number = self.engine.take_file_number();
@@ -89,9 +113,11 @@ impl Region {
         let new_files = self.open_new_files(&change);
         let manifest = self.next_manifest(&committed.manifest, &change, &new_files);
         let (storage, liveness) = (&*self.engine.env.storage, self.wal.liveness());
+        self.files_mark.fetch_add(1, Ordering::SeqCst);
         liveness.insist(|| manifest.store(storage, name)).await?;
         liveness.insist(|| liveness.check()).await?;
         self.install(&change, &new_files);
+        self.files_mark.fetch_add(1, Ordering::SeqCst);
 
         let kept: BTreeSet<_> = manifest.files.iter().map(StoredFile::name).collect();
         let known = committed.manifest.files.iter().chain(new_files.iter().map(|file| &file.stored));

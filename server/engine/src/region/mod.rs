@@ -65,6 +65,8 @@ pub struct Region {
     flushing: tokio::sync::Mutex<Option<flush::Frozen>>,
     committed: tokio::sync::Mutex<commit::Committed>,
     open_files: Arc<commit::OpenFiles>,
+    /// Rises before each manifest is put, and again when the view has followed.
+    files_mark: AtomicU64,
 
     reads: AtomicU64,
     writes: AtomicU64,
@@ -155,7 +157,9 @@ impl Region {
 
     /// Whether the scanner's files are certainly still the region's, and so safe from the collector.
     pub fn is_unchanged_since(&self, scanner: &Scanner) -> bool {
-        Arc::ptr_eq(&scanner.view, &self.view.load()) && self.fail_if_closing().is_ok()
+        !self.files_mark().is_amid_change()
+            && Arc::ptr_eq(&scanner.view, &self.view.load())
+            && self.fail_if_closing().is_ok()
     }
 
     fn snapshot(&self) -> Snapshot {

@@ -111,6 +111,7 @@ async fn load(wal: Arc<Wal>, opening: Opening) -> Result<Recovering> {
             next_number: 0,
         }),
         open_files: Arc::default(),
+        files_mark: AtomicU64::new(0),
         reads: AtomicU64::new(0),
         writes: AtomicU64::new(0),
         running_compactions: Default::default(),

@@ -96,9 +96,9 @@ impl Balancer {
                 observed.rate = before.rate;
                 // The counts start again with each opening.
                 if before.epoch == epoch {
-                    let rate =
-                        requests.saturating_sub(before.requests) as f64 / (now - before.at).as_secs_f64().max(1e-3);
-                    (observed.rate, observed.opened) = (before.rate.midpoint(rate), before.opened);
+                    let (window, period) = (now - before.at, context.settings.balance_period);
+                    let rate = requests.saturating_sub(before.requests) as f64 / window.as_secs_f64().max(1e-3);
+                    (observed.rate, observed.opened) = (smoothed(before.rate, rate, window, period), before.opened);
                     observed.cold_since = if rate < COLD_RATE { before.cold_since } else { now };
                 }
             }
@@ -163,6 +163,11 @@ impl Balancer {
     }
 }
 
+/// A round that is asked for may come just after another, and the few requests in between tell little.
+fn smoothed(earlier_rate: f64, rate: f64, window: Duration, period: Duration) -> f64 {
+    earlier_rate + (rate - earlier_rate) * window.div_duration_f64(period).min(1.0) / 2.0
+}
+
 /// Moves regions off the servers that are draining, whatever the balancer's switch says.
 pub(crate) async fn drain(context: Arc<Context>) {
     let to_move = |catalog: &Catalog| {
@@ -178,5 +183,16 @@ pub(crate) async fn drain(context: Arc<Context>) {
         if context.group.commit(Command::BeginMoves(Assignments { regions })).await.is_err() {
             sleep(Duration::from_millis(50)).await;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rate_counts_by_the_length_of_its_window() {
+        let after = |window_ms| smoothed(1000.0, 9000.0, Duration::from_millis(window_ms), Duration::from_secs(4));
+        assert_eq!([1, 4000, 9000].map(after), [1001.0, 5000.0, 5000.0]);
     }
 }
