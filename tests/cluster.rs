@@ -4,7 +4,7 @@
 //! time; with `--nocapture` each prints the longest pause that its load saw.
 
 mod failures;
-mod harness;
+pub mod harness;
 mod load;
 mod members;
 mod outages;

@@ -1,12 +1,5 @@
 //! Filters through the Rust client, against a real server.
 
-mod cases;
-mod differences;
-mod hbase;
-#[path = "../server/engine/tests/filter_model/random.rs"]
-mod random;
-mod words;
-
 use widecol_client::CompareOp::{Equal, Greater, GreaterOrEqual, Less, NoOp, NotEqual};
 use widecol_client::{
     Comparator, ErrorKind, FamilySchema, Filter, Mutation, Result, Row, RowRange, Table, TableSchema,

@@ -9,6 +9,7 @@ mod cluster;
 mod faults;
 mod filters;
 mod grpc;
+mod hbase;
 #[cfg(target_os = "linux")]
 mod overload;
 mod process;

@@ -6,6 +6,7 @@
 mod catalog;
 mod commands;
 mod filters;
+mod gateways;
 mod hfile;
 mod manifest;
 mod node;
@@ -53,6 +54,8 @@ pub const TARGETS: &[Target] = &[
     protobuf("status", wire::status, wire::status_seeds),
     protobuf("requests", requests::run, requests::seeds),
     protobuf("node", node::run, node::seeds),
+    protobuf("hbase", gateways::calls, gateways::call_seeds),
+    bytes("port", gateways::stream, gateways::stream_seeds),
     protobuf("commands", commands::run, commands::seeds),
     bytes("filter", filters::text, filters::text_seeds),
     protobuf("regex", filters::regex, filters::regex_seeds),

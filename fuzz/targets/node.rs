@@ -28,7 +28,7 @@ use super::{Verdict, block_on, commands, region, text};
 
 pub const ADDRESS: &str = "node:1";
 /// Some calls rightly wait for what never comes, such as a server to take over.
-const PATIENCE: Duration = Duration::from_secs(5);
+pub const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Marks a call whose body has its own framing, right or wrong. Any other body is one message.
 const FRAMED: &str = "framed ";

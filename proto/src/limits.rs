@@ -3,7 +3,7 @@
 use crate::key::Quoted;
 use crate::v1::condition::Test;
 use crate::v1::{
-    CompareOp, Condition, DeleteRangeRequest, Durability, MutateRequest, Selection, Step, StepKind, TimeRange,
+    CompareOp, Condition, DeleteRangeRequest, Durability, MutateRequest, RetryId, Selection, Step, StepKind, TimeRange,
 };
 use crate::{Error, ErrorCode, Result, filter};
 
@@ -64,6 +64,11 @@ pub fn check_cell(row: &[u8], step: &Step, value_bytes: usize, max_cell_bytes: u
 fn check_column(family: &str, qualifier: &[u8]) -> Result<()> {
     check_size("the family name", family.len(), MAX_FAMILY_NAME_BYTES)?;
     check_size("the qualifier", qualifier.len(), MAX_QUALIFIER_BYTES)
+}
+
+impl RetryId {
+    /// The client whose numbers are the nonces of HBase's clients.
+    pub const NONCES: u64 = u64::MAX;
 }
 
 impl Step {

@@ -82,7 +82,7 @@ async fn an_unmet_condition_changes_nothing_and_is_never_overlooked() {
     assert!(writer.close().await.unwrap_err().failures()[0].error().to_string().contains("condition"));
     let twice = claim.only_if(Condition::present("f", "q"));
     assert_refused(table.mutate(twice).await, Reason::InvalidArgument, "one condition");
-    assert_refused(table.put("r").set("none", "q", "").if_absent("f", "q").await, Reason::FamilyNotFound, "none");
+    assert_refused(table.put("r").set("none", "q", "").if_absent("f", "p").await, Reason::FamilyNotFound, "none");
     assert_eq!(cells(table.get("r").await), "f:q@1=first");
 
     assert!(table.delete("r").only_if(Condition::equals("f", "q", "first")).await.unwrap());

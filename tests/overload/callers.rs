@@ -7,6 +7,7 @@ use futures::{StreamExt, stream};
 use prost::Message;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+use widecol_hbase::wire;
 use widecol_proto::v1::call::Request;
 use widecol_proto::v1::reply::Outcome;
 use widecol_proto::v1::{Call, Calls, GetRequest, MutateRequest, ScanRequest, Selection, Step, StepKind};
@@ -207,6 +208,44 @@ async fn regular_expressions_that_swell_when_compiled_stay_within_the_budget() {
     let pin = async |_| assert_ne!(data.clone().scan(scan.clone()).await.unwrap().into_inner().resume.unwrap().pin, 0);
     stream::iter(0..80).for_each_concurrent(20, pin).await;
     rig.check(0).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn hbase_callers_that_stop_reading_or_sending_or_abandon_scanners_hold_up_nobody_for_good() {
+    let (rig, mut callers) = (Rig::start(64, &[]).await, Vec::new());
+    let region = wire::RegionInfo::new("full", 1, Default::default()).reference();
+    let frame = |method: &str, parameter: Vec<u8>, cell_block_bytes| {
+        let header = wire::RequestHeader { call: 1, method: method.into(), has_parameter: true, cell_block: None };
+        widecol_hbase::frame::head(&header, Some(&parameter), cell_block_bytes)
+    };
+    let scan = |start_row: Vec<u8>, rows| {
+        let scan = Some(wire::Scan { start_row: start_row.into(), ..Default::default() });
+        let request = wire::ScanRequest { region: Some(region.clone()), scan, rows: Some(rows), ..Default::default() };
+        frame("Scan", request.encode_to_vec(), 0)
+    };
+    let get = |row| wire::Action {
+        get: Some(wire::Get { row: key(row).into(), ..Default::default() }.into()),
+        ..Default::default()
+    };
+    let regions = vec![wire::RegionActions {
+        region: region.clone(),
+        actions: (0..500).map(get).collect(),
+        ..Default::default()
+    }];
+    let batch = frame("Multi", wire::MultiRequest { regions, ..Default::default() }.encode_to_vec(), 0);
+    let floods = [
+        scan(Vec::new(), 1000).repeat(300),
+        batch.repeat(5),
+        frame("Mutate", Vec::new(), 2 * MIB),
+        scan(vec![b'0'; 30_000], 0).repeat(2000),
+    ];
+    for flood in floods.iter().cycle().take(16) {
+        let mut socket = TcpStream::connect(&rig.server.address).await.unwrap();
+        let bytes = [b"HBas\0\x50\0\0\0\x0f\x12\x0dClientService", &flood[..]].concat();
+        callers.push(tokio::spawn(async move { (socket.write_all(&bytes).await, socket) }));
+    }
+    eventually("a stalled connection is closed", async || rig.server.metric(STALLED) > 0).await;
+    rig.check(16).await;
 }
 
 #[tokio::test]

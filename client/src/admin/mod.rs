@@ -143,7 +143,7 @@ impl Admin {
     pub async fn locate(&self, table: impl AsRef<str>, row: impl IntoBytes) -> Result<RegionInfo> {
         let row = row.into_bytes();
         check_row_key(&row)?;
-        let request = v1::LocateRequest { table: table.as_ref().to_owned(), row, below: false, limit: 1 };
+        let request = v1::LocateRequest { table: table.as_ref().to_owned(), row, ..Default::default() };
         let located: v1::LocateResponse = self.call("Locate", request, Effect::Harmless).await?;
         let region = located.regions.into_iter().next();
         let region = region.ok_or_else(|| Error::internal("the server named no region for the row"))?;
@@ -152,7 +152,7 @@ impl Admin {
 
     /// All regions of a table in key order, with their sizes.
     pub async fn list_regions(&self, table: impl AsRef<str>) -> Result<Vec<RegionInfo>> {
-        let request = v1::ListRegionsRequest { table: table.as_ref().to_owned() };
+        let request = v1::ListRegionsRequest { table: table.as_ref().to_owned(), all_tables: false };
         let listed: v1::ListRegionsResponse = self.call("ListRegions", request, Effect::Harmless).await?;
         Ok(listed.regions.into_iter().map(|region| RegionInfo::of_table(table.as_ref(), region)).collect())
     }

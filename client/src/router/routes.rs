@@ -122,6 +122,7 @@ impl Routes {
             row: Bytes::copy_from_slice(place.row),
             below: place.below,
             limit: REGIONS_PER_LOCATE,
+            even_if_disabled: false,
         };
         let response = self.cluster.locate(request).await;
         self.learn(response.inspect_err(|error| *last_failure = Some((locate, error.clone())))?, locate);

@@ -89,7 +89,9 @@ impl Server for FakeServer {
                 let epoch = if is_cut_off { 1 } else { world.owners.len() };
                 let server = world.owners[epoch - 1].into();
                 let regions = vec![v1::Region { server, epoch: epoch as u64, ..Default::default() }];
-                Ok(v1::LocateResponse { regions, max_request_bytes: 1 << 20, nodes }.encode_to_vec().into())
+                Ok(v1::LocateResponse { regions, max_request_bytes: 1 << 20, nodes, table_state: 0 }
+                    .encode_to_vec()
+                    .into())
             }
             _ if is_cut_off => Err(Failure::Refused(Error::unavailable("there is no active master"))),
             _ => {

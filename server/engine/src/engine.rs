@@ -12,6 +12,7 @@ use crate::Metrics;
 use crate::block_room::BlockRoom;
 use crate::compaction::Pacer;
 use crate::hfile::BlockCache;
+use crate::region::NonceRoom;
 use crate::result_room::ResultRoom;
 
 /// Hints beyond this are dropped; the collector's listing finds those files.
@@ -28,6 +29,8 @@ pub struct Settings {
     pub max_cell_bytes: usize,
     /// The most that the cells of one mutation may come to, and the results of all appends that are under way.
     pub max_edit_bytes: usize,
+    /// What all regions together remember of the writes of HBase's clients. After a restart, up to half as much again.
+    pub nonce_bytes: usize,
     /// The free space below which the host refuses writes.
     pub disk_reserve_bytes: u64,
     /// The combined output rate of all compactions.
@@ -42,6 +45,7 @@ pub struct Engine {
     pub metrics: Metrics,
     pub(crate) cache: BlockCache,
     pub(crate) block_room: BlockRoom,
+    pub(crate) nonce_room: Arc<NonceRoom>,
     pub(crate) pacer: Pacer,
     pub(crate) result_room: ResultRoom,
     /// Raised to have every region flush what it has now, so that the log can be deleted.
@@ -56,6 +60,7 @@ impl Engine {
         Arc::new(Self {
             cache: BlockCache::new(settings.block_cache_bytes),
             block_room: BlockRoom::new(settings.block_cache_bytes / 10),
+            nonce_room: NonceRoom::new(settings.nonce_bytes),
             pacer: Pacer::new(settings.compaction_bytes_per_second),
             result_room: ResultRoom::new(settings.max_edit_bytes),
             flush_round: AtomicU64::new(0),

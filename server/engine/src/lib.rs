@@ -25,6 +25,6 @@ pub use compaction::CompactionKind;
 pub use engine::{Engine, Settings};
 pub use liveness::Liveness;
 pub use metrics::Metrics;
-pub use read::{Read, Scanner};
+pub use read::{Layout, Read, Scanner};
 pub use region::{Backlog, Opening, Region, open_regions};
 pub use wal::Wal;

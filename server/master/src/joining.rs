@@ -36,7 +36,7 @@ impl Peer for PeerService {
         let standing = group.standing().borrow().clone();
         Ok(Response::new(IdentifyResponse {
             member: standing.member,
-            cluster: cluster.get().cloned().unwrap_or_default(),
+            cluster: cluster.get().map(identity::describe).unwrap_or_default(),
             address: settings.address.clone(),
             leader: standing.leader.unwrap_or_default(),
             masters: if standing.is_voter { self.0.masters() } else { Vec::new() },
@@ -75,7 +75,7 @@ pub(crate) async fn begin(candidate: &Candidate, disk: &RaftDisk) -> Result<()> 
         group.found(Catalog::default()).await?;
     }
     let own = identity::establish(env, group, disk).await?;
-    candidate.cluster.set(identity::describe(&own)).ok();
+    candidate.cluster.set(own).ok();
     Ok(())
 }
 
@@ -98,15 +98,15 @@ pub(crate) async fn complete(candidate: &Arc<Candidate>) -> Result<()> {
             .await;
             continue;
         };
-        match identity::read(&*candidate.env.storage).await.map(|own| own.as_ref().map(identity::describe)) {
-            Ok(Some(own)) if own == member.cluster => _ = candidate.cluster.set(own),
+        match identity::read(&*candidate.env.storage).await {
+            Ok(Some(own)) if identity::describe(&own) == member.cluster => _ = candidate.cluster.set(own),
             Ok(own) => {
                 return Err(Error::invalid(format!(
                     "this node does not share the cluster's storage: {} belongs to {}, and this node's --storage holds \
                      {}. Several machines need S3 or HDFS",
                     member.address,
                     member.cluster,
-                    own.as_deref().unwrap_or("no cluster")
+                    own.as_ref().map_or("no cluster".to_owned(), identity::describe)
                 )));
             }
             Err(error) if error.code() == widecol_proto::ErrorCode::Unavailable => wait(&error.message).await,

@@ -9,6 +9,7 @@ use tokio::sync::{SetOnce, watch};
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::{info, warn};
+use widecol_coordination::catalog::command::Identity;
 use widecol_coordination::catalog::{Command, Member};
 use widecol_coordination::{Group, RaftDisk, Standing};
 use widecol_proto::internal::master_server::MasterServer;
@@ -75,7 +76,7 @@ pub(crate) struct Candidate {
     pub directory: Arc<Directory>,
     pub active: watch::Sender<Option<Arc<Context>>>,
     /// The identity in this node's storage, once it is known to be the cluster's.
-    pub cluster: SetOnce<String>,
+    pub cluster: SetOnce<Identity>,
     /// Whether a master has ever accepted this node's region server.
     pub was_admitted: AtomicBool,
     pub failure: Arc<SetOnce<Error>>,
@@ -128,7 +129,17 @@ impl HMaster {
 
     pub fn admin_service(&self) -> AdminServer<AdminService> {
         let limit = self.candidate.settings.max_request_bytes.try_into().unwrap_or(usize::MAX);
-        AdminServer::new(AdminService(self.candidate.clone())).max_decoding_message_size(limit)
+        AdminServer::new(self.admin()).max_decoding_message_size(limit)
+    }
+
+    /// For calls from within the process.
+    pub fn admin(&self) -> AdminService {
+        AdminService(self.candidate.clone())
+    }
+
+    /// Known once the node has joined.
+    pub fn cluster_id(&self) -> Option<String> {
+        self.candidate.cluster.get().map(|identity| identity.id.clone())
     }
 
     pub fn master_service(&self) -> MasterServer<MasterService> {

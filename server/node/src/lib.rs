@@ -7,6 +7,7 @@ mod config;
 mod data_dir;
 mod http;
 mod node;
+mod port;
 mod process;
 mod settings;
 mod storage;

@@ -1,36 +1,31 @@
 //! Wires a master and a region server behind one stream of connections. A simulation runs exactly this.
 
 use std::io;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use futures::Stream;
 use futures::future::OptionFuture;
-use futures::{Stream, StreamExt, stream};
 use prometheus_client::registry::Registry;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::service::Routes;
-use tonic::transport::Server;
 use tonic::transport::server::Connected;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 use widecol_coordination::RaftDisk;
+use widecol_gateways::{Backend, Gateways};
 use widecol_master::HMaster;
 use widecol_proto::net::Connector;
 use widecol_proto::v1::{admin_server, data_server};
 use widecol_regionserver::{Connections, RegionServer};
 use widecol_storage::Env;
 
-use crate::{Role, Settings, http};
+use crate::{Role, Settings, http, port};
 
 const STARTUP_POLL: Duration = Duration::from_millis(2);
 const HEALTH_POLL: Duration = Duration::from_millis(500);
-/// Frees what a vanished client held.
-const PING_INTERVAL: Duration = Duration::from_secs(60);
-/// On one connection. A client keeps further calls waiting.
-const MAX_STREAMS: u32 = 1024;
 
 /// What a node takes from outside, beyond its settings and its connections.
 pub struct Surroundings {
@@ -70,7 +65,7 @@ impl Node {
         let mut registry = Registry::with_prefix("widecol");
         let accounts = Connections::new(&server_settings, &mut registry);
         let master = HMaster::start(env.clone(), master_settings, raft_disk, connector.clone(), &mut registry).await?;
-        let start = || RegionServer::start(env, server_settings, &connector, &mut registry);
+        let start = || RegionServer::start(env.clone(), server_settings.clone(), &connector, &mut registry);
         let roles = Roles { master, region_server: (settings.role != Some(Role::Master)).then(start).transpose()? };
 
         let (health, health_service) = tonic_health::server::health_reporter();
@@ -91,8 +86,16 @@ impl Node {
         }
         let probed = roles.clone();
         let routes = Routes::from(http::add_routes(grpc.into_axum_router(), registry, move || probed.is_ready()));
+        let probed = roles.clone();
+        let gateways = Gateways::new(Backend {
+            admin: Box::new(roles.master.admin()),
+            region_server: roles.region_server.clone(),
+            cluster_id: Box::new(move || probed.master.cluster_id().filter(|_| probed.is_ready())),
+            settings: server_settings,
+            env,
+        });
         let tasks = [
-            tokio::spawn(serve(connections, accounts.clone(), routes.prepare())),
+            tokio::spawn(port::serve(connections, accounts.clone(), routes.prepare(), gateways)),
             tokio::spawn(accounts.keep_sweeping()),
             tokio::spawn(roles.clone().keep_reporting_health(health.clone())),
         ];
@@ -133,29 +136,6 @@ impl Node {
         master.hand_over().await;
         master.shut_down().await;
         Ok(left.unwrap_or(Ok(()))?)
-    }
-}
-
-/// Frames stay at HTTP/2's 16 KiB, because a connection keeps a buffer for the largest that it has received.
-async fn serve<C>(sockets: impl Stream<Item = io::Result<C>>, connections: Arc<Connections>, routes: Routes)
-where
-    C: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-{
-    let mut sockets = pin!(sockets);
-    while let Some(socket) = sockets.next().await {
-        let Ok(connection) = socket.map(|socket| connections.accept(socket)) else { continue };
-        let (connection_window_bytes, stream_window_bytes) = connection.window_bytes();
-        // A server for each, so that each has windows of its own. This returns once the connection has its task.
-        let started = Server::builder()
-            .accept_http1(true)
-            .initial_connection_window_size(connection_window_bytes)
-            .initial_stream_window_size(stream_window_bytes)
-            .max_concurrent_streams(MAX_STREAMS)
-            .http2_keepalive_interval(Some(PING_INTERVAL))
-            .serve_with_incoming(routes.clone(), stream::iter([io::Result::Ok(connection)]));
-        if let Err(error) = started.await {
-            tracing::error!("cannot serve a connection: {error}");
-        }
     }
 }
 

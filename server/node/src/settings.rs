@@ -18,7 +18,7 @@ pub struct Settings {
     #[arg(long, env = "WIDECOL_DATA", value_name = "DIR", default_value = "widecol-data", value_parser = directory)]
     pub data: PathBuf,
 
-    /// The host:port for gRPC and HTTP; may be repeated, and port 0 takes a free one
+    /// The host:port for gRPC, HTTP and HBase's clients; may be repeated, and port 0 takes a free one
     #[arg(long, env = "WIDECOL_LISTEN", value_name = "ADDR", default_value = DEFAULT_ADDRESS, value_delimiter = ',')]
     pub listen: Vec<String>,
 

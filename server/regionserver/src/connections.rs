@@ -15,7 +15,7 @@ use std::time::Duration;
 use futures::task::AtomicWaker;
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tonic::transport::server::Connected;
 use widecol_proto::net::STREAM_WINDOW_BYTES;
 
@@ -62,7 +62,7 @@ pub struct Account {
     pub(crate) streams: Share,
     small_requests: Share,
     requests: Share,
-    pub(crate) calls: Share,
+    calls: Share,
     pub(crate) pages: Share,
     sweeps: Arc<AtomicU64>,
     /// How many messages are under way, by the sweep at which they began.
@@ -122,7 +122,7 @@ impl Connections {
         open.free_window_bytes -= extra_window_bytes;
         open.by_number.insert(number, Watched { account: account.clone(), activity: (now, 0), progress: (now, 0) });
         self.metrics.open.inc();
-        Connection { socket, account, all: self.clone(), number, extra_window_bytes }
+        Connection { socket, peeked: Vec::new(), account, all: self.clone(), number, extra_window_bytes }
     }
 
     pub async fn keep_sweeping(self: Arc<Self>) {
@@ -163,7 +163,7 @@ impl Watched {
 
 impl Account {
     /// Some of the memory is kept for small requests, as one large request may take all the rest and be slow to arrive.
-    pub(crate) async fn reserve_request(&self, bytes: usize) -> Charge {
+    pub async fn reserve_request(&self, bytes: usize) -> Charge {
         tokio::select! {
             biased;
             charge = self.small_requests.reserve(bytes), if self.small_requests.is_within_cap(bytes) => charge,
@@ -171,15 +171,30 @@ impl Account {
         }
     }
 
+    /// For a request once decoded, and a small reply.
+    pub async fn reserve_call(&self, bytes: usize) -> Charge {
+        self.calls.reserve(bytes).await
+    }
+
+    /// For a reply that is put together from several pages. It cannot wait, as others like it may hold what it lacks.
+    pub fn try_reserve_reply(&self, bytes: usize) -> Option<Charge> {
+        let small = self.small_requests.is_within_cap(bytes).then(|| self.small_requests.try_reserve(bytes));
+        let charge = small.flatten().or_else(|| self.requests.try_reserve(bytes));
+        if charge.is_none() {
+            self.requests.note_refusal();
+        }
+        charge
+    }
+
     /// Notes that memory is held until the peer has sent or taken a message.
-    pub(crate) fn begin_transfer(self: &Arc<Self>) -> Transfer {
+    pub fn begin_transfer(self: &Arc<Self>) -> Transfer {
         let began = self.sweeps.load(Relaxed);
         *self.transfers.lock().entry(began).or_default() += 1;
         Transfer { account: self.clone(), began }
     }
 
     /// Waits for the peer while memory is held for it.
-    pub(crate) async fn awaiting<T>(self: &Arc<Self>, arrival: impl Future<Output = T>) -> T {
+    pub async fn awaiting<T>(self: &Arc<Self>, arrival: impl Future<Output = T>) -> T {
         let _transfer = self.begin_transfer();
         arrival.await
     }
@@ -209,13 +224,29 @@ impl Drop for Transfer {
 /// A socket that counts what it moves, and fails once it has been closed.
 pub struct Connection<S> {
     socket: S,
+    /// Taken from the socket, and still to be read.
+    peeked: Vec<u8>,
     account: Arc<Account>,
     all: Arc<Connections>,
     number: u64,
     extra_window_bytes: u64,
 }
 
+impl<S: AsyncRead + Unpin> Connection<S> {
+    /// Waits for the first bytes, and leaves them to be read.
+    pub async fn peek<const N: usize>(&mut self) -> io::Result<[u8; N]> {
+        let mut first = [0; N];
+        self.read_exact(&mut first).await?;
+        self.peeked.splice(..0, first);
+        Ok(first)
+    }
+}
+
 impl<S: Unpin> Connection<S> {
+    pub fn account(&self) -> &Arc<Account> {
+        &self.account
+    }
+
     /// How much the peer may send before the server takes it: on the connection, and on one of its streams.
     pub fn window_bytes(&self) -> (u32, u32) {
         let extra_bytes = self.extra_window_bytes as u32;
@@ -261,6 +292,11 @@ impl<S: AsyncRead + Unpin> AsyncRead for Connection<S> {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        if !self.peeked.is_empty() {
+            let length = self.peeked.len().min(buffer.remaining());
+            buffer.put_slice(self.peeked.drain(..length).as_slice());
+            return Poll::Ready(Ok(()));
+        }
         let before = buffer.filled().len();
         let read = |socket: Pin<&mut S>, context: &mut Context<'_>| {
             socket.poll_read(context, buffer).map_ok(|()| buffer.filled().len() - before)

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use tokio_util::task::AbortOnDropHandle;
-use widecol_engine::{Read, Region, Scanner};
-use widecol_proto::limits::{check_mutation, check_range_delete, check_size};
+use widecol_engine::{Layout, Read, Region, Scanner};
+use widecol_proto::limits::{check_mutation, check_range_delete};
 use widecol_proto::v1::call::Request;
 use widecol_proto::v1::reply::Outcome;
 use widecol_proto::v1::{
@@ -19,16 +19,12 @@ use crate::pins::{Pinned, interrupted};
 use crate::server::Server;
 use crate::weight::{SMALL_REPLY_BYTES, Weight};
 
-/// Even a tiny budget takes ordinary calls.
-const LEAST_WEIGHT_LIMIT_BYTES: usize = 256 << 10;
-
 /// A page with its rows still packed, and the memory for it unless it is small.
 pub type Charged = (Page, Option<Charge>);
 
 impl Server {
     pub fn check_weight(&self, weight: Weight) -> Result<Weight> {
-        let limit_bytes = (self.settings.requests_bytes() as usize).max(LEAST_WEIGHT_LIMIT_BYTES);
-        check_size("the request once decoded (setting memory)", weight.bytes, limit_bytes).map(|()| weight)
+        self.settings.check_weight(weight.bytes).map(|()| weight)
     }
 
     /// The outcome, and the memory for it unless it is small. Encode it at once: unpacked rows take several times that.
@@ -36,13 +32,15 @@ impl Server {
         let answer = match request {
             Some(Request::Get(request)) => {
                 let is_packed = request.packed;
-                self.get(request, account).await.and_then(|page| finish(page, is_packed))
+                self.get(request, Layout::of(is_packed), account).await.and_then(|page| finish(page, is_packed))
             }
             Some(Request::Scan(request)) => {
                 let is_packed = request.packed;
-                Box::pin(self.scan(request, account)).await.and_then(|page| finish(page, is_packed))
+                Box::pin(self.scan(request, Layout::of(is_packed), account))
+                    .await
+                    .and_then(|page| finish(page, is_packed))
             }
-            Some(Request::Mutate(request)) => self.mutate(request, account).await,
+            Some(Request::Mutate(request)) => self.answer_mutation(request, account).await,
             Some(Request::DeleteRange(request)) => {
                 Box::pin(self.delete_range(request)).await.map(|response| (Outcome::RangeDeleted(response), None))
             }
@@ -51,29 +49,33 @@ impl Server {
         answer.unwrap_or_else(|error| (Outcome::Error(error), None))
     }
 
-    async fn mutate(&self, request: MutateRequest, account: &Account) -> Result<(Outcome, Option<Charge>)> {
-        let response = self.apply(request).await.inspect_err(|error| {
-            // The results of appends may be waiting for a connection that has stalled.
-            if error.code() == ErrorCode::Busy {
-                account.pages.note_refusal();
-            }
-        })?;
+    async fn answer_mutation(&self, request: MutateRequest, account: &Account) -> Result<(Outcome, Option<Charge>)> {
+        let response = self.mutate(&request, account).await?;
         let outcome = Outcome::Mutated(response);
         let size_bytes = outcome.encoded_len();
         let charge = if size_bytes > SMALL_REPLY_BYTES { Some(account.pages.reserve(size_bytes).await) } else { None };
         Ok((outcome, charge))
     }
 
-    async fn apply(&self, request: MutateRequest) -> Result<MutateResponse> {
+    pub async fn mutate(&self, request: &MutateRequest, account: &Account) -> Result<MutateResponse> {
+        self.apply(request).await.inspect_err(|error| {
+            // The results of appends may be waiting for a connection that has stalled.
+            if error.code() == ErrorCode::Busy {
+                account.pages.note_refusal();
+            }
+        })
+    }
+
+    async fn apply(&self, request: &MutateRequest) -> Result<MutateResponse> {
         self.metrics.mutations.inc();
-        check_mutation(&request, self.settings.max_cell_bytes)?;
+        check_mutation(request, self.settings.max_cell_bytes)?;
         let life = self.life()?;
         let hosted = life.regions.find(&request.table, &request.row, false)?;
         hosted.traffic.record(&request.row);
         self.admit_write(&life, &hosted).await?;
         life.liveness().fail_if_ended()?;
         let mark = hosted.region.files_mark();
-        match hosted.region.mutate(&request).await {
+        match hosted.region.mutate(request).await {
             Err(error) => Err(confirmed(&life, hosted.region.excuse_damage(error, mark)).await),
             response => response,
         }
@@ -94,16 +96,16 @@ impl Server {
         }
     }
 
-    async fn get(&self, mut request: GetRequest, account: &Account) -> Result<Charged> {
+    pub async fn get(&self, mut request: GetRequest, layout: Layout, account: &Account) -> Result<Charged> {
         self.metrics.gets.inc();
         let (table, pinned) = (std::mem::take(&mut request.table), pinned(&request.resume));
-        self.read(&table, Read::get(request)?, pinned, Some(account)).await
+        self.read(&table, Read::get(request)?.sent_as(layout), pinned, Some(account)).await
     }
 
-    async fn scan(self: &Arc<Self>, request: ScanRequest, account: &Account) -> Result<Charged> {
+    pub async fn scan(self: &Arc<Self>, request: ScanRequest, layout: Layout, account: &Account) -> Result<Charged> {
         self.metrics.scan_pages.inc();
         if request.resume.is_none() {
-            return self.scan_page(request, Some(account)).await;
+            return self.scan_page(request, layout, Some(account)).await;
         }
         let env = &self.engine.env;
         let read_ahead = match self.read_ahead.take(&request, env.clock.monotonic()) {
@@ -112,7 +114,7 @@ impl Server {
         };
         let (mut page, charge) = match read_ahead {
             Some(page) => page,
-            None => self.scan_page(request.clone(), Some(account)).await?,
+            None => self.scan_page(request.clone(), layout, Some(account)).await?,
         };
         if let Some(resume) = page.resume.as_mut().filter(|resume| resume.pin == 0) {
             resume.read_ahead = env.random.next_u64();
@@ -121,16 +123,16 @@ impl Server {
                 AbortOnDropHandle::new(tokio::spawn(async move {
                     // Otherwise this thread would read the page before it sends the one in hand.
                     tokio::task::yield_now().await;
-                    server.scan_page(next, None).await
+                    server.scan_page(next, layout, None).await
                 }))
             });
         }
         Ok((page, charge))
     }
 
-    async fn scan_page(&self, mut request: ScanRequest, account: Option<&Account>) -> Result<Charged> {
+    async fn scan_page(&self, mut request: ScanRequest, layout: Layout, account: Option<&Account>) -> Result<Charged> {
         let (table, pinned) = (std::mem::take(&mut request.table), pinned(&request.resume));
-        self.read(&table, Read::scan(request)?, pinned, account).await
+        self.read(&table, Read::scan(request)?.sent_as(layout), pinned, account).await
     }
 
     /// Without an account it reads ahead, and only if there is memory for that.

@@ -110,7 +110,7 @@ impl Exchange {
     }
 
     async fn begin(self: &Arc<Self>, message: &Bytes, batch: Vec<(&[u8], Result<Weight>)>, bytes: usize) -> Result<()> {
-        let (charge, mut calls) = (Arc::new(self.account.calls.reserve(bytes).await), Vec::with_capacity(batch.len()));
+        let (charge, mut calls) = (Arc::new(self.account.reserve_call(bytes).await), Vec::with_capacity(batch.len()));
         for (call, weight) in batch {
             match weight {
                 Ok(weight) if weight.is_mutation => {

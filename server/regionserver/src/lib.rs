@@ -14,6 +14,7 @@ mod exchange;
 mod framing;
 mod host;
 mod life;
+mod local;
 mod maintenance;
 mod membership;
 mod metrics;
@@ -27,6 +28,9 @@ mod traffic;
 mod turns;
 mod weight;
 
-pub use connections::Connections;
+pub use allowance::Charge;
+pub use connections::{Account, Connection, Connections, Transfer};
+pub use data::Charged;
 pub use server::RegionServer;
 pub use settings::Settings;
+pub use weight::{CALL_BYTES, Fields, MAX_DEPTH, STEP_BYTES};

@@ -73,8 +73,12 @@ impl Regions {
         })
     }
 
+    pub fn with_id(&self, id: RegionId) -> Option<Arc<Hosted>> {
+        self.0.read().by_id.get(&id).cloned()
+    }
+
     pub fn get(&self, id: RegionId, epoch: Epoch) -> Result<Arc<Hosted>> {
-        let hosted = self.0.read().by_id.get(&id).filter(|hosted| hosted.region.epoch() == epoch).cloned();
+        let hosted = self.with_id(id).filter(|hosted| hosted.region.epoch() == epoch);
         hosted
             .ok_or_else(|| Error::new(ErrorCode::NotServing, format!("region {id} is not open here at epoch {epoch}")))
     }

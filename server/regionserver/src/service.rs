@@ -71,7 +71,7 @@ async fn answer(server: Arc<Server>, request: Request<Body>) -> Result<Response<
 
     let message = only_message(incoming, &account).await?;
     let weight = server.check_weight(Weight::of_request(&message, is_mutation))?;
-    let call_charge = account.calls.reserve(weight.bytes).await;
+    let call_charge = account.reserve_call(weight.bytes).await;
     let request = decode(message).map_err(malformed)?;
     let (outcome, page_charge) = server.answer(Some(request), &account).await;
     let charges = [Some(stream_charge), Some(call_charge), page_charge];

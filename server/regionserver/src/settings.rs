@@ -2,7 +2,12 @@
 
 use std::time::Duration;
 
+use widecol_proto::Result;
+use widecol_proto::limits::check_size;
+
 const WAL_SEGMENT_BYTES: u64 = 32 << 20;
+/// Even a tiny budget takes ordinary calls.
+const LEAST_WEIGHT_LIMIT_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -32,6 +37,12 @@ impl Settings {
     /// The largest request that is taken: the setting, unless the memory budget cannot hold that.
     pub fn request_limit_bytes(&self) -> u64 {
         self.max_request_bytes.min(self.requests_bytes())
+    }
+
+    /// Refuses a request that would take too much once decoded.
+    pub fn check_weight(&self, bytes: usize) -> Result<()> {
+        let limit_bytes = (self.requests_bytes() as usize).max(LEAST_WEIGHT_LIMIT_BYTES);
+        check_size("the request once decoded (setting memory)", bytes, limit_bytes)
     }
 
     pub(crate) fn requests_bytes(&self) -> u64 {
@@ -64,6 +75,11 @@ impl Settings {
         self.memory_bytes / 128
     }
 
+    /// For what the scanners of HBase's clients keep between calls.
+    pub fn scanners_bytes(&self) -> u64 {
+        self.memory_bytes / 128
+    }
+
     pub(crate) fn memstores_bytes(&self) -> u64 {
         self.memory_bytes / 8 * 3
     }
@@ -76,7 +92,8 @@ impl Settings {
     pub(crate) fn engine(&self) -> widecol_engine::Settings {
         widecol_engine::Settings {
             // The engine takes a tenth as much again for the blocks that reads hold.
-            block_cache_bytes: self.memory_bytes / 16 * 5,
+            block_cache_bytes: self.memory_bytes / 32 * 9,
+            nonce_bytes: (self.memory_bytes / 64) as usize,
             replay_memory_bytes: self.memstores_bytes(),
             wal_segment_bytes: WAL_SEGMENT_BYTES.min(self.max_wal_bytes / 8),
             max_cell_bytes: self.max_cell_bytes,

@@ -6,13 +6,13 @@ use widecol_proto::varint::Reader;
 /// The largest reply that needs no memory beyond its call's.
 pub const SMALL_REPLY_BYTES: usize = 4 << 10;
 /// A call's future, and its reply.
-const CALL_BYTES: usize = (2 << 10) + SMALL_REPLY_BYTES;
+pub const CALL_BYTES: usize = (2 << 10) + SMALL_REPLY_BYTES;
 /// What a step takes beyond its bytes, on its way from the request to the memstore.
-const STEP_BYTES: usize = 256;
+pub const STEP_BYTES: usize = 256;
 /// The largest of the other messages and strings that a request can repeat.
 const FIELD_BYTES: usize = size_of::<Filter>();
 /// Deeper than the decoder goes.
-const MAX_DEPTH: usize = 200;
+pub const MAX_DEPTH: usize = 200;
 
 const CALL_MUTATE: u64 = 3;
 const MUTATE_STEPS: u64 = 3;

@@ -152,6 +152,20 @@ pub struct RetryRecords {
     /// How far back the records are complete, if any has been dropped.
     #[prost(int64, optional, tag = "2")]
     pub reach_ms: Option<i64>,
+    #[prost(message, repeated, tag = "3")]
+    pub nonces: Vec<StoredNonce>,
+}
+
+/// A write of an HBase client.
+#[derive(Clone, PartialEq, Message)]
+pub struct StoredNonce {
+    #[prost(fixed64, tag = "1")]
+    pub nonce: u64,
+    #[prost(int64, tag = "2")]
+    pub age_ms: i64,
+    /// As in `ClientRetries::answers`.
+    #[prost(bytes = "bytes", optional, tag = "3")]
+    pub answer: Option<Bytes>,
 }
 
 #[derive(Clone, PartialEq, Message)]

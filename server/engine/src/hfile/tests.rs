@@ -49,6 +49,7 @@ async fn cursor(cells: &[(Option<&str>, Cell<'_>)], listings: [usize; 2]) -> Fil
         wal_segment_bytes: 0,
         max_cell_bytes: 0,
         max_edit_bytes: 0,
+        nonce_bytes: 1 << 20,
         disk_reserve_bytes: 0,
         compaction_bytes_per_second: 1,
         major_compaction_period: Duration::ZERO,

@@ -16,6 +16,6 @@ mod sieve;
 
 pub(crate) use merge::{Hiding, Merge, Source};
 pub(crate) use plan::{Snapshot, row_sources};
-pub use request::Read;
+pub use request::{Layout, Read};
 pub(crate) use retention::{Purpose, Retention, Verdict, expiry_ms};
 pub use scanner::Scanner;

@@ -60,8 +60,9 @@ impl Budget {
 pub struct Label {
     pub id: u32,
     pub name: Arc<str>,
-    /// What a cell will grow by if the caller wants a message for each.
+    /// What a cell will grow by when it is sent, and by how many copies of its row key.
     pub unpacking_bytes: usize,
+    pub row_copies: usize,
 }
 
 pub struct PageBuilder {
@@ -138,7 +139,7 @@ impl PageBuilder {
             Kind::Marker(marker) => self.packer.marker(public_kind(marker), cell.qualifier, cell.timestamp),
             _ => self.packer.cell(cell.qualifier, cell.timestamp, if self.keys_only { &[] } else { value }),
         }
-        self.unpacking_bytes += label.unpacking_bytes;
+        self.unpacking_bytes += label.unpacking_bytes + label.row_copies * row.len();
         self.row_has_cells = true;
     }
 

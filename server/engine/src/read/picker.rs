@@ -6,9 +6,9 @@ use std::ops::Range;
 use bytes::Bytes;
 use widecol_proto::Result;
 
-use super::Read;
 use super::page::{Label, PageBuilder};
 use super::sieve::Sieve;
+use super::{Layout, Read};
 use crate::cell::Cell;
 use crate::filter::{Decision, FilterCell};
 use crate::region::Store;
@@ -45,10 +45,14 @@ impl Picker {
     pub fn new(store: &Store, read: &Read) -> Self {
         let selection = &read.selection;
         let (wanted_versions, offset) = (selection.max_versions.max(1), u64::from(selection.column_offset));
-        let unpacking_bytes = if read.packed { 0 } else { store.name.len() + 16 };
+        let (unpacking_bytes, row_copies) = match read.layout {
+            Layout::Packed => (0, 0),
+            Layout::Messages => (store.name.len() + 16, 0),
+            Layout::KeyValues => (store.name.len() + 21, 1),
+        };
         let counts_first = store.settings.new_version_behavior && !read.raw;
         Self {
-            label: Label { id: store.family, name: store.name.clone(), unpacking_bytes },
+            label: Label { id: store.family, name: store.name.clone(), unpacking_bytes, row_copies },
             times: read.times_of(&store.name),
             wanted_versions,
             max_shown_versions: if counts_first { wanted_versions } else { u32::MAX },
@@ -135,7 +139,13 @@ impl Picker {
         if let Some(value) = sieve.release(&self.shown(row, cell)) {
             page.add(row, &self.label, cell, value);
         }
-        Ok(if sieve.is_done_with_row(page) { Next::Row } else { next })
+        Ok(if sieve.is_done_with_row(page) {
+            Next::Row
+        } else if self.picked_cells == self.window.end {
+            Next::Family
+        } else {
+            next
+        })
     }
 
     fn shown<'a>(&'a self, row: &'a [u8], cell: &Cell<'a>) -> FilterCell<'a> {

@@ -15,6 +15,21 @@ use crate::{Engine, filter};
 /// A scan for more rows than this is taken to fill its pages.
 const SHORT_SCAN_ROWS: u64 = 1000;
 
+/// How a page will be sent, which decides what its cells count for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Layout {
+    Packed,
+    Messages,
+    /// HBase's, in which each cell has its own copy of the row key.
+    KeyValues,
+}
+
+impl Layout {
+    pub fn of(is_packed: bool) -> Self {
+        if is_packed { Self::Packed } else { Self::Messages }
+    }
+}
+
 pub struct Read {
     /// The key that the read starts from, as the caller gave it. It decides which region answers.
     origin: Bytes,
@@ -33,7 +48,8 @@ pub struct Read {
     /// Its page ends after little work, whatever it has found.
     pub is_brief: bool,
     pub(super) fill_cache: bool,
-    pub(super) packed: bool,
+    pub(super) page_rows: u64,
+    pub(super) layout: Layout,
 }
 
 impl Read {
@@ -89,8 +105,13 @@ impl Read {
                 .unwrap_or(MAX_PAGE_BYTES),
             is_brief: false,
             fill_cache: !request.bypass_cache,
-            packed: request.packed,
+            page_rows: Some(request.page_rows.into()).filter(|&rows| rows > 0).unwrap_or(u64::MAX),
+            layout: Layout::of(request.packed),
         })
+    }
+
+    pub fn sent_as(self, layout: Layout) -> Self {
+        Self { layout, ..self }
     }
 
     /// The key to find the read's region by, and whether that region is the one holding the keys just below it.
@@ -104,7 +125,7 @@ impl Read {
     }
 
     pub fn may_be_short(&self) -> bool {
-        self.is_single_row() || self.limit.is_some_and(|rows| rows <= SHORT_SCAN_ROWS)
+        self.is_single_row() || self.page_rows.min(self.limit.unwrap_or(u64::MAX)) <= SHORT_SCAN_ROWS
     }
 
     /// The most that a page comes to, but for its last cell.

@@ -38,6 +38,7 @@ pub struct Scanner {
     keys_only: bool,
     rows_left: Option<u64>,
     page_bytes: usize,
+    page_rows: u64,
     is_brief: bool,
     after_region: Option<Resume>,
     families: SmallVec<[FamilyReader; 1]>,
@@ -88,6 +89,7 @@ impl Scanner {
             keys_only: read.keys_only,
             rows_left: read.limit,
             page_bytes: read.page_bytes,
+            page_rows: read.page_rows,
             is_brief: read.is_brief,
             after_region,
             families,
@@ -137,7 +139,8 @@ impl Scanner {
         if self.has_released_blocks {
             Box::pin(self.restore_blocks()).await?;
         }
-        let expected_rows = if self.is_single_row { 1 } else { self.rows_left.unwrap_or(u64::MAX) as usize };
+        let expected_rows =
+            if self.is_single_row { 1 } else { self.page_rows.min(self.rows_left.unwrap_or(u64::MAX)) as usize };
         let capacity = expected_rows.saturating_mul(EXPECTED_ROW_BYTES).min(self.page_bytes + self.page_bytes / 16);
         let budget = Budget::new(self.engine.env.clock.clone(), self.is_brief);
         let mut page = PageBuilder::new(capacity, self.page_bytes, self.keys_only, budget);
@@ -151,7 +154,7 @@ impl Scanner {
 
     async fn fill(&mut self, page: &mut PageBuilder) -> Result<Option<Resume>> {
         // A kept snapshot may be old, and its region gone, so it serves only the row that it was kept for.
-        let is_continuing = self.is_inside_row();
+        let (is_continuing, mut rows) = (self.is_inside_row(), 0);
         loop {
             if !self.is_inside_row() {
                 if self.is_filter_finished() {
@@ -185,7 +188,9 @@ impl Scanner {
             if self.is_single_row {
                 return Ok(self.after_region.take());
             }
-            if is_continuing || page.size_bytes() >= self.page_bytes || page.budget.pages_spent >= 1 {
+            rows += u64::from(page.row_has_cells);
+            let is_full = page.size_bytes() >= self.page_bytes || rows == self.page_rows;
+            if is_continuing || is_full || page.budget.pages_spent >= 1 {
                 return Ok(Some(self.resume_after_row()));
             }
             for family in &mut self.families {

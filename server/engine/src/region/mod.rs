@@ -13,6 +13,7 @@ mod commit;
 mod compact;
 mod condition;
 mod flush;
+mod nonces;
 mod open;
 mod range_delete;
 mod resolve;
@@ -35,6 +36,7 @@ use widecol_proto::v1::{KeyRange, RegionLoad, TableSchema};
 use widecol_proto::{Error, ErrorCode, Result};
 use widecol_storage::names::{Epoch, ManifestName, RegionId};
 
+pub(crate) use nonces::NonceRoom;
 pub use open::{Opening, open_regions};
 pub(crate) use view::{Store, View};
 

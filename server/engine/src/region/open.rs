@@ -92,6 +92,7 @@ async fn load(wal: Arc<Wal>, opening: Opening) -> Result<Recovering> {
     let mut writer = Writer::default();
     writer.last_sequence = start.flushed_sequence;
     writer.retries.absorb(&start.retries, engine.monotonic_ms());
+    writer.retries.nonces.absorb(&start.retries.nonces, engine.monotonic_ms(), &engine.nonce_room);
     let region = Arc::new(Region {
         id,
         epoch: opening.epoch,
@@ -136,6 +137,7 @@ async fn inherit(engine: &Arc<Engine>, opening: &Opening, parents: &[ManifestNam
         start.flushed_sequence = start.flushed_sequence.max(parent.flushed_sequence);
         start.clock_ms = start.clock_ms.max(parent.clock_ms);
         start.retries.clients.extend(parent.retries.clients);
+        start.retries.nonces.extend(parent.retries.nonces);
         start.retries.reach_ms = start.retries.reach_ms.into_iter().chain(parent.retries.reach_ms).min();
         start.range_markers.extend(parent.range_markers.iter().filter_map(|marker| clip(marker, &opening.range)));
         for stored in parent.files {
@@ -205,6 +207,7 @@ async fn spill(region: &Region) -> Result<()> {
 
 async fn confirm(recovering: Result<Recovering>) -> Result<Arc<Region>> {
     let region = recovering?.region;
+    region.writer.lock().retries.nonces.finish_opening();
     let change = region.write_frozen(&region.freeze()).await?;
     region.commit(change).await?;
     region.read_point.store(region.writer.lock().last_sequence, Ordering::Release);

@@ -42,8 +42,6 @@ impl Region {
         let (row, mut resolved) = (&request.row, Resolved::default());
         let mut put_ms = now_ms;
         if let Some(condition) = &request.condition {
-            // A misspelt family is an error whether or not the condition is met.
-            request.steps.iter().try_for_each(|step| cells_of(step, &snapshot.view, now_ms).map(drop))?;
             match self.test(snapshot, request, condition).await? {
                 // A put must replace the version that was tested, even if that is dated in the future.
                 Some(tested_ms) => put_ms = put_ms.max(tested_ms),
@@ -53,6 +51,9 @@ impl Region {
                 }
             }
         }
+
+        // As in HBase, a missing family is reported before a value that is no counter.
+        request.steps.iter().try_for_each(|step| cells_of(step, &snapshot.view, now_ms).map(drop))?;
 
         let last_read = request.steps.iter().rposition(needs_read).unwrap_or(0);
         let (mut tentative, mut size_bytes) = (BTreeMap::new(), 0);

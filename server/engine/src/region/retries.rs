@@ -14,7 +14,9 @@ use widecol_proto::v1::RetryId;
 use widecol_proto::{Error, ErrorCode, Result};
 use widecol_storage::manifest::{ClientRetries, RetryRecords};
 
-const KEPT_MS: i64 = 15 * 60 * 1000;
+use super::nonces::Nonces;
+
+pub const KEPT_MS: i64 = 15 * 60 * 1000;
 const MAX_CLIENTS: usize = 10_000;
 const MAX_WRITES_PER_CLIENT: usize = 100_000;
 const MAX_ANSWER_BYTES: usize = 64 << 10;
@@ -24,6 +26,8 @@ const SLACK_MS: i64 = 60 * 1000;
 
 #[derive(Default)]
 pub struct Retries {
+    /// The writes of the client `RetryId::NONCES`, which `record` does not take.
+    pub nonces: Nonces,
     clients: BTreeMap<u64, Client>,
     /// Records of writes up to this time may have been dropped.
     forgotten_until_ms: Option<i64>,
@@ -65,6 +69,9 @@ impl Client {
 impl Retries {
     /// What the write was answered, if it has been applied.
     pub fn recall(&self, id: &RetryId, now_ms: i64) -> Result<Option<Answer>> {
+        if id.client == RetryId::NONCES {
+            return Ok(self.nonces.recall(id.number));
+        }
         let client = self.clients.get(&id.client);
         if let Some(client) = client.filter(|client| client.applied.contains(&id.number)) {
             return Ok(Some(client.answers.get(&id.number).cloned()));
@@ -132,10 +139,14 @@ impl Retries {
             idle_ms: age(record.last_write_ms),
             answers: record.answers.clone(),
         };
-        RetryRecords { clients: self.clients.iter().map(stored).collect(), reach_ms: self.forgotten_until_ms.map(age) }
+        RetryRecords {
+            clients: self.clients.iter().map(stored).collect(),
+            reach_ms: self.forgotten_until_ms.map(age),
+            nonces: self.nonces.snapshot(now_ms),
+        }
     }
 
-    /// Adds what a manifest remembers.
+    /// Adds what a manifest remembers of clients.
     pub fn absorb(&mut self, records: &RetryRecords, now_ms: i64) {
         let time = |age_ms: i64| now_ms.saturating_sub(age_ms);
         self.forgotten_until_ms = self.forgotten_until_ms.max(records.reach_ms.map(time));

@@ -229,7 +229,11 @@ impl Region {
         writer.last_sequence = edit.last_sequence();
         self.clock_ms.fetch_max(edit.header.clock_ms, Ordering::Relaxed);
         if let Some(id) = &edit.header.retry_id {
-            writer.retries.record(id, edit.header.answer.clone(), self.engine.monotonic_ms());
+            let (answer, now_ms) = (edit.header.answer.clone(), self.engine.monotonic_ms());
+            match id.client {
+                RetryId::NONCES => writer.retries.nonces.record(id.number, answer, now_ms, &self.engine.nonce_room),
+                _ => writer.retries.record(id, answer, now_ms),
+            }
         }
         if let Some(end) = edit.header.range_end.clone() {
             let (mut view, range) = (view.clone(), KeyRange { start: Bytes::copy_from_slice(&edit.row), end });

@@ -123,8 +123,7 @@ admin_service! {
     reports {
         describe_table(DescribeTableRequest) -> Table =
             |context: Arc<Context>, request: DescribeTableRequest| async move { reports::describe_table(&context, &request.table).await };
-        list_regions(ListRegionsRequest) -> ListRegionsResponse =
-            |context: Arc<Context>, request: ListRegionsRequest| async move { reports::list_regions(&context, &request.table).await };
+        list_regions(ListRegionsRequest) -> ListRegionsResponse = reports::list_regions;
         list_tables(ListTablesRequest) -> ListTablesResponse = reports::list_tables;
         describe_namespace(DescribeNamespaceRequest) -> Namespace = namespaces::describe;
         list_namespaces(ListNamespacesRequest) -> ListNamespacesResponse = namespaces::list;

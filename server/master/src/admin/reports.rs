@@ -11,8 +11,9 @@ use widecol_coordination::catalog::{self, Catalog, ServerState};
 use widecol_proto::internal::ReportLoadsRequest;
 use widecol_proto::schema::split_table_name;
 use widecol_proto::v1::{
-    ClusterStatus, ListRegionsResponse, ListTablesRequest, ListTablesResponse, ListTransitionsRequest, LocateRequest,
-    LocateResponse, Region, RegionLoad, RegionState, ServerStatus, StatusRequest, Table,
+    ClusterStatus, ListRegionsRequest, ListRegionsResponse, ListTablesRequest, ListTablesResponse,
+    ListTransitionsRequest, LocateRequest, LocateResponse, Region, RegionLoad, RegionState, ServerStatus,
+    StatusRequest, Table,
 };
 use widecol_proto::{Error, Result};
 
@@ -73,7 +74,12 @@ pub(super) fn locate_in(catalog: &Catalog, settings: &Settings, request: &Locate
         has_room
     });
     let nodes = catalog.cluster().members.iter().map(|member| member.address.clone()).collect();
-    Ok(LocateResponse { regions: regions.collect(), max_request_bytes: settings.max_request_bytes, nodes })
+    Ok(LocateResponse {
+        regions: regions.collect(),
+        max_request_bytes: settings.max_request_bytes,
+        nodes,
+        table_state: catalog.table_of(first).state,
+    })
 }
 
 pub(super) async fn list_transitions(context: Arc<Context>, _: ListTransitionsRequest) -> Result<ListRegionsResponse> {
@@ -84,13 +90,15 @@ pub(super) async fn list_transitions(context: Arc<Context>, _: ListTransitionsRe
         let is_held_closed = region.is_unassigned && catalog.table_of(region).should_serve();
         (region.is_active() || region.merge_partner.is_some() || is_held_closed) && !catalog.is_settled(region)
     };
-    let show = |region| Region { table: catalog.table_of(region).schema.name.clone(), ..show_region(&catalog, region) };
+    let show = |region| show_region_with_table(&catalog, region);
     Ok(ListRegionsResponse { regions: regions.filter(is_changing).take(MAX_TRANSITIONS).map(show).collect() })
 }
 
 fn first_region<'a>(catalog: &'a Catalog, request: &LocateRequest) -> Result<&'a catalog::Region> {
     let table = catalog.table_named(&request.table)?.schema.id;
-    check_enabled(catalog, table)?;
+    if !request.even_if_disabled {
+        check_enabled(catalog, table)?;
+    }
     let region = match request.below {
         true => catalog.region_below(table, &request.row),
         false => catalog.regions_from(table, &request.row).next(),
@@ -98,14 +106,16 @@ fn first_region<'a>(catalog: &'a Catalog, request: &LocateRequest) -> Result<&'a
     Ok(region.expect("a table's regions cover all keys"))
 }
 
-pub(super) async fn list_regions(context: &Context, table: &str) -> Result<ListRegionsResponse> {
+pub(super) async fn list_regions(context: Arc<Context>, request: ListRegionsRequest) -> Result<ListRegionsResponse> {
     context.group.catch_up().await?;
     let (mut regions, hosts): (Vec<_>, BTreeMap<_, _>) = {
         let catalog = context.group.catalog();
-        let id = catalog.table_named(table)?.schema.id;
-        let hosts = catalog.regions_of(id).filter_map(|region| context.host_of(region));
-        let regions = catalog.regions_of(id).map(|region| show_region(&catalog, region));
-        (regions.collect(), hosts.map(|host| (host.incarnation, host)).collect())
+        let tables =
+            if request.all_tables { catalog.tables().collect() } else { vec![catalog.table_named(&request.table)?] };
+        let regions = || tables.iter().flat_map(|table| catalog.regions_of(table.schema.id));
+        let hosts = regions().filter_map(|region| context.host_of(region));
+        let show = if request.all_tables { show_region_with_table } else { show_region };
+        (regions().map(|region| show(&catalog, region)).collect(), hosts.map(|host| (host.incarnation, host)).collect())
     };
     let loads: BTreeMap<_, _> = ask_loads(hosts.into_values().collect()).await.into_values().flatten().collect();
     for region in regions.iter_mut().filter(|region| !region.server.is_empty()) {
@@ -165,6 +175,10 @@ fn add_load(sum: RegionLoad, load: &RegionLoad) -> RegionLoad {
 fn show_table(catalog: &Catalog, table: &catalog::Table) -> Table {
     let region_count = catalog.region_count(table.schema.id) as u64;
     Table { schema: Some(table.schema.clone()), state: table.state, region_count }
+}
+
+fn show_region_with_table(catalog: &Catalog, region: &catalog::Region) -> Region {
+    Region { table: catalog.table_of(region).schema.name.clone(), ..show_region(catalog, region) }
 }
 
 fn show_region(catalog: &Catalog, region: &catalog::Region) -> Region {

@@ -51,6 +51,24 @@ pub(super) fn changed_schema(
                 let family = families.get_mut(&entry.family).ok_or_else(|| unknown_family(&schema, &entry.family))?;
                 family.configuration.remove(&entry.name);
             }
+            Change::AddFamily(family) => {
+                let exists = format!("table {} already has a family {}", schema.name, Quoted(&family.name));
+                if families.insert(family.name.clone(), FamilySchema { id: 0, ..family }).is_some() {
+                    return Err(Error::invalid(exists));
+                }
+            }
+            Change::ReplaceFamily(new) => {
+                let family = families.get_mut(&new.name).ok_or_else(|| unknown_family(&schema, &new.name))?;
+                *family = FamilySchema { id: family.id, ..new };
+            }
+            Change::RequireFamily(name) => _ = families.get(&name).ok_or_else(|| unknown_family(&schema, &name))?,
+            Change::ReplaceSchema(new) => {
+                check_schema(&TableSchema { name: schema.name.clone(), ..new.clone() })?;
+                let id_of = |name: &String| families.get(name).map_or(0, |family| family.id);
+                let keeping_id = |new: FamilySchema| (new.name.clone(), FamilySchema { id: id_of(&new.name), ..new });
+                families = new.families.into_iter().map(keeping_id).collect();
+                (schema.attributes, schema.configuration) = (new.attributes, new.configuration);
+            }
         }
     }
     if families.is_empty() {

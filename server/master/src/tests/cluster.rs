@@ -297,7 +297,7 @@ impl Cluster {
     }
 
     pub async fn regions(&self) -> Vec<Region> {
-        let request = Request::new(ListRegionsRequest { table: "t".to_owned() });
+        let request = Request::new(ListRegionsRequest { table: "t".to_owned(), all_tables: false });
         self.admin().list_regions(request).await.unwrap().into_inner().regions
     }
 

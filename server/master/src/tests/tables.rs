@@ -120,7 +120,13 @@ async fn routing_and_status_follow_the_catalog() {
     let cluster = Cluster::with_rows(Machine::new(0), "az").await;
     cluster.run(&[Split("m")]).await;
     let locate = async |row: &'static str, below| {
-        let request = Request::new(LocateRequest { table: "t".to_owned(), row: row.into(), below, limit: 5 });
+        let request = Request::new(LocateRequest {
+            table: "t".to_owned(),
+            row: row.into(),
+            below,
+            limit: 5,
+            even_if_disabled: false,
+        });
         let regions = cluster.admin().locate(request).await?.into_inner().regions;
         assert!(regions.iter().all(|region| region.server == "node:1"));
         widecol_proto::Result::Ok(Vec::from_iter(regions.iter().map(|region| region.id)))

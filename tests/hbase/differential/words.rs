@@ -1,11 +1,9 @@
-//! Reads and cells in the words that Answers.java reads and writes.
+//! Bytes, lists and filters in the words that the Java classes read.
 
 use widecol_proto::v1::column_pagination::Start;
 use widecol_proto::v1::comparison::Comparator;
 use widecol_proto::v1::filter::Kind;
-use widecol_proto::v1::{Cell, Combination, Comparison, Filter, Interval, Row};
-
-use super::cases::Read;
+use widecol_proto::v1::{Combination, Comparison, Filter, Interval};
 
 pub fn hex(bytes: impl AsRef<[u8]>) -> String {
     bytes.as_ref().iter().fold("x".to_owned(), |text, byte| format!("{text}{byte:02x}"))
@@ -15,21 +13,7 @@ pub fn list<T>(items: &[T], words: impl Fn(&T) -> String) -> String {
     items.iter().fold(items.len().to_string(), |text, item| format!("{text} {}", words(item)))
 }
 
-pub fn cell(row: &[u8], cell: &Cell) -> [String; 5] {
-    [hex(row), hex(&cell.family), hex(&cell.qualifier), cell.timestamp.to_string(), hex(&cell.value)]
-}
-
-pub fn rows(rows: &[Row]) -> String {
-    let cells = rows.iter().flat_map(|row| row.cells.iter().map(|each| cell(&row.key, each).join("/")));
-    cells.collect::<Vec<_>>().join(" ")
-}
-
-pub fn read(read: &Read) -> String {
-    let (row, rest) = (hex(&read.row), format!("{} {}", read.versions, filter(&read.filter)));
-    if read.is_get { format!("get {row} {rest}") } else { format!("scan {row} {} {rest}", read.reversed) }
-}
-
-fn filter(given: &Filter) -> String {
+pub fn filter(given: &Filter) -> String {
     let column = |family, qualifier| format!("{} {}", hex(family), hex(qualifier));
     match given.kind.as_ref().unwrap() {
         Kind::Combination(number) => {

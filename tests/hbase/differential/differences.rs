@@ -5,23 +5,39 @@ use widecol_proto::v1::comparison::Comparator;
 use widecol_proto::v1::filter::Kind;
 use widecol_proto::v1::{Combination, CompareOp, Filter, Interval};
 
-use super::cases::Read;
-
-pub fn may_differ(read: &Read) -> bool {
-    let filter = &read.filter;
+pub fn may_differ(filter: &Filter, reversed: bool) -> bool {
     let watches_rejected_rows =
         |part: &Filter| is(part, Combination::While) || matches!(kind(part), Kind::ColumnCount(_));
     any(filter, &is_faulty)
-        || (read.reversed && is_faulty_in_reverse(filter))
+        || (reversed && is_faulty_in_reverse(filter))
         || (any(filter, &tests_row_keys)
             && any(filter, &watches_rejected_rows)
             && any(filter, &|part| part.members.len() > 1))
-        || (loads_families_on_demand(filter) && (read.reversed || any(filter, &minds_the_order_of_families)))
+        || (loads_families_on_demand(filter) && (reversed || any(filter, &minds_the_order_of_families)))
 }
 
 /// A list throws when its FuzzyRowFilter has no row left to seek to, and another member has.
-pub fn may_fail_in_hbase(read: &Read) -> bool {
-    !read.filter.members.is_empty() && any(&read.filter, &is_fuzzy)
+pub fn may_fail_in_hbase(filter: &Filter) -> bool {
+    !filter.members.is_empty() && any(filter, &is_fuzzy)
+}
+
+/// HBase compares a prefix with the short keys of a file's index, and throws.
+pub fn may_fail_on_files(filter: &Filter) -> bool {
+    any(filter, &|part| matches!(kind(part), Kind::Prefix(_)))
+}
+
+/// HBase shows such a filter the keys of deleted rows, and of those that have no cell in the time range.
+pub fn minds_unseen_rows(filter: &Filter) -> bool {
+    any(filter, &|part| is(part, Combination::While) && any(part, &tests_row_keys))
+}
+
+/// In HBase, whether its end also ends the scan depends on where a reply ends.
+pub fn may_finish(filter: &Filter) -> bool {
+    any(filter, &|part| matches!(kind(part), Kind::Page(_) | Kind::ColumnCount(_)) || is(part, Combination::While))
+}
+
+pub fn needs_whole_rows(filter: &Filter) -> bool {
+    any(filter, &judges_whole_rows)
 }
 
 fn is_faulty(filter: &Filter) -> bool {

@@ -1,0 +1,129 @@
+//! Cell blocks, as HBase's `KeyValueCodec` writes them.
+//!
+//! A cell is three 32-bit lengths (the rest, the key, the value), a key and a value. A key is a row after its 16-bit
+//! length, a family after its 8-bit length, a qualifier, a timestamp and a type.
+
+use bytes::{Buf, BufMut, Bytes};
+use widecol_proto::packed::PackedCell;
+use widecol_proto::v1::CellKind;
+use widecol_proto::{Error, Result};
+
+use crate::wire::{Cell, CellType};
+
+pub const CODEC: &str = "org.apache.hadoop.hbase.codec.KeyValueCodec";
+/// What a key has beyond its row, family and qualifier.
+const KEY_OVERHEAD_BYTES: usize = 2 + 1 + 8 + 1;
+
+/// The row, family and value must be within widecol's limits.
+#[inline]
+pub fn put(block: &mut Vec<u8>, row: &[u8], cell: &PackedCell) {
+    put_before_row(block, row, cell);
+    block.put_slice(row);
+    put_between_row_and_value(block, cell);
+    block.put_slice(cell.value);
+}
+
+#[inline]
+pub fn put_before_row(block: &mut Vec<u8>, row: &[u8], cell: &PackedCell) {
+    let key_bytes = KEY_OVERHEAD_BYTES + row.len() + cell.family.len() + cell.qualifier.len();
+    for length in [2 * 4 + key_bytes + cell.value.len(), key_bytes, cell.value.len()] {
+        block.put_u32(length as u32);
+    }
+    block.put_u16(row.len() as u16);
+}
+
+#[inline]
+pub fn put_between_row_and_value(block: &mut Vec<u8>, cell: &PackedCell) {
+    block.put_u8(cell.family.len() as u8);
+    block.put_slice(cell.family.as_bytes());
+    block.put_slice(cell.qualifier);
+    block.put_i64(cell.timestamp);
+    block.put_u8(match cell.kind {
+        CellKind::Put => CellType::Put,
+        CellKind::DeleteVersion => CellType::DeleteVersion,
+        CellKind::DeleteColumn => CellType::DeleteColumn,
+        CellKind::DeleteFamilyVersion => CellType::DeleteFamilyVersion,
+        CellKind::DeleteFamily => CellType::DeleteFamily,
+    } as u8);
+}
+
+/// The cells of a block that have not been taken yet.
+#[derive(Clone, Default)]
+pub struct Block(pub Bytes);
+
+impl Block {
+    /// As far as they can be told apart.
+    pub fn count(&self) -> usize {
+        let mut rest = self.clone();
+        std::iter::from_fn(|| rest.next_encoded()).count()
+    }
+
+    /// Sets the next `count` cells apart, so that a fault in one of them does not shift the others.
+    pub fn split_to(&mut self, count: u32) -> Result<Self> {
+        let whole = self.0.clone();
+        (0..count).try_for_each(|_| self.next_encoded().map(drop)).ok_or_else(|| malformed("it has too few cells"))?;
+        Ok(Self(whole.slice(..whole.len() - self.0.len())))
+    }
+
+    fn next_encoded(&mut self) -> Option<Bytes> {
+        let length = self.0.try_get_u32().ok()?;
+        take(&mut self.0, length as usize)
+    }
+}
+
+impl Iterator for Block {
+    type Item = Result<Cell>;
+
+    fn next(&mut self) -> Option<Result<Cell>> {
+        let is_at_end = self.0.is_empty();
+        let cell = self.next_encoded().and_then(decode);
+        if cell.is_none() {
+            self.0.clear();
+        }
+        (!is_at_end).then(|| cell.ok_or_else(|| malformed("the lengths in a cell do not add up, or it has tags")))
+    }
+}
+
+fn decode(mut encoded: Bytes) -> Option<Cell> {
+    let (key_bytes, value_bytes) = (encoded.try_get_u32().ok()?, encoded.try_get_u32().ok()?);
+    let mut key = take(&mut encoded, key_bytes as usize).filter(|_| encoded.len() == value_bytes as usize)?;
+    let row = key.try_get_u16().ok().and_then(|length| take(&mut key, length.into()))?;
+    let family = key.try_get_u8().ok().and_then(|length| take(&mut key, length.into()))?;
+    let qualifier = key.len().checked_sub(8 + 1).and_then(|length| take(&mut key, length))?;
+    Some(Cell { row, family, qualifier, timestamp: key.get_i64(), kind: key.get_u8().into(), value: encoded })
+}
+
+fn take(bytes: &mut Bytes, length: usize) -> Option<Bytes> {
+    (length <= bytes.len()).then(|| bytes.split_to(length))
+}
+
+fn malformed(cause: &str) -> Error {
+    Error::invalid(format!("the cell block is malformed: {cause}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CELL: &[u8] = b"\0\0\0\x1b\0\0\0\x10\0\0\0\x03\0\x02r1\x01fq\0\0\0\0\0\0\0\x07\x04abc";
+
+    #[test]
+    fn a_cell_has_the_layout_of_a_key_value() {
+        let cell = PackedCell { kind: CellKind::Put, family: "f", qualifier: b"q", timestamp: 7, value: b"abc" };
+        let mut block = Vec::new();
+        put(&mut block, b"r1", &cell);
+        assert_eq!(block, CELL);
+        let [row, family, qualifier, value] = ["r1", "f", "q", "abc"].map(Bytes::from);
+        let expected = Cell { row, family, qualifier, timestamp: 7, kind: CellType::Put.into(), value };
+        assert_eq!(Vec::from_iter(Block(block.into())), [Ok(expected)]);
+    }
+
+    #[test]
+    fn a_cell_that_is_cut_off_or_has_wrong_lengths_is_one_error() {
+        let cut = (1..CELL.len()).map(|length| CELL[..length].to_vec());
+        let wrong = [3, 7, 11, 13, 16].map(|at| [&CELL[..at], &[0x70], &CELL[at + 1..]].concat());
+        for block in cut.chain(wrong) {
+            assert!(matches!(Vec::from_iter(Block(block.clone().into()))[..], [Err(_)]), "{block:?}");
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! Reads frames that begin with a 32-bit length, each within the memory of its connection.
+
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tokio::io::{AsyncRead, AsyncReadExt, BufReader};
+use widecol_proto::limits::check_size;
+use widecol_regionserver::{Account, Charge};
+
+const BUFFER_BYTES: usize = 16 << 10;
+
+pub struct Frames<R> {
+    pub reader: BufReader<R>,
+    account: Arc<Account>,
+}
+
+struct Received {
+    bytes: Vec<u8>,
+    _charge: Charge,
+}
+
+impl AsRef<[u8]> for Received {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl<R: AsyncRead + Unpin> Frames<R> {
+    pub fn new(reader: R, account: Arc<Account>) -> Self {
+        Self { reader: BufReader::with_capacity(BUFFER_BYTES, reader), account }
+    }
+
+    pub async fn next(&mut self, limit_bytes: usize) -> io::Result<Bytes> {
+        let size_bytes = self.reader.read_u32().await? as usize;
+        check_size("the frame", size_bytes, limit_bytes).map_err(io::Error::other)?;
+        self.take(size_bytes).await
+    }
+
+    /// The bytes are charged for until their last slice is dropped.
+    pub async fn take(&mut self, size_bytes: usize) -> io::Result<Bytes> {
+        let charge = self.account.reserve_request(size_bytes).await;
+        let _transfer = (self.reader.buffer().len() < size_bytes).then(|| self.account.begin_transfer());
+        let (mut bytes, mut rest) = (Vec::with_capacity(size_bytes), (&mut self.reader).take(size_bytes as u64));
+        while bytes.len() < size_bytes {
+            if rest.read_buf(&mut bytes).await? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+        Ok(Bytes::from_owner(Received { bytes, _charge: charge }))
+    }
+}

@@ -1,0 +1,100 @@
+//! Translates schemas, whose attributes have the same names on both sides.
+
+use std::collections::BTreeMap;
+
+use widecol_hbase::wire::table_state::State;
+use widecol_hbase::wire::{self, Pair, TableName};
+use widecol_proto::key::Quoted;
+use widecol_proto::schema::FOREVER_SECONDS;
+use widecol_proto::v1::{FamilySchema, TableSchema, TableState};
+
+use crate::hbase::exception::{Exception, Result};
+
+/// Java takes their values only in capitals.
+const CHOICES: [&str; 10] = [
+    "BLOOMFILTER",
+    "COMPRESSION",
+    "COMPRESSION_COMPACT",
+    "COMPRESSION_COMPACT_MAJOR",
+    "COMPRESSION_COMPACT_MINOR",
+    "DATA_BLOCK_ENCODING",
+    "DURABILITY",
+    "INDEX_BLOCK_ENCODING",
+    "IN_MEMORY_COMPACTION",
+    "KEEP_DELETED_CELLS",
+];
+
+pub fn table_from(schema: wire::TableSchema) -> Result<TableSchema> {
+    let attributes = entries_from(&schema.attributes)?;
+    if let Some((_, class)) = attributes.iter().find(|(name, _)| name.to_ascii_lowercase().starts_with("coprocessor$"))
+    {
+        return Err(Exception::refusal(format!("widecol cannot run coprocessors, such as {}", Quoted(class))));
+    }
+    Ok(TableSchema {
+        name: schema.name.text(),
+        families: schema.families.into_iter().map(family_from).collect::<Result<_>>()?,
+        attributes,
+        configuration: entries_from(&schema.configuration)?,
+        ..TableSchema::default()
+    })
+}
+
+pub fn family_from(family: wire::FamilySchema) -> Result<FamilySchema> {
+    let mut attributes = entries_from(&family.attributes)?;
+    // HBase's clients assume it, whatever the setting default_versions says.
+    attributes.entry("VERSIONS".into()).or_insert_with(|| "1".into());
+    Ok(FamilySchema {
+        name: utf8(&family.name)?,
+        attributes,
+        configuration: entries_from(&family.configuration)?,
+        id: 0,
+    })
+}
+
+pub fn entries_from(pairs: &[Pair]) -> Result<BTreeMap<String, String>> {
+    pairs.iter().map(|pair| Ok((utf8(&pair.name)?, utf8(&pair.value)?))).collect()
+}
+
+pub fn utf8(bytes: &[u8]) -> Result<String> {
+    let refusal = |_| Exception::refusal(format!("{} is not UTF-8, as names and attributes must be", Quoted(bytes)));
+    str::from_utf8(bytes).map(str::to_owned).map_err(refusal)
+}
+
+pub fn show_table(schema: TableSchema) -> wire::TableSchema {
+    let show_family = |family: FamilySchema| wire::FamilySchema {
+        name: family.name.into(),
+        attributes: show_attributes(family.attributes),
+        configuration: show_entries(family.configuration),
+    };
+    wire::TableSchema {
+        name: TableName::of(&schema.name),
+        attributes: show_attributes(schema.attributes),
+        families: schema.families.into_iter().map(show_family).collect(),
+        configuration: show_entries(schema.configuration),
+    }
+}
+
+fn show_attributes(mut attributes: BTreeMap<String, String>) -> Vec<Pair> {
+    for (name, value) in &mut attributes {
+        if CHOICES.contains(&&name[..]) {
+            value.make_ascii_uppercase();
+        } else if name == "TTL" && value.eq_ignore_ascii_case("FOREVER") {
+            *value = FOREVER_SECONDS.to_string();
+        }
+    }
+    show_entries(attributes)
+}
+
+pub fn show_entries(entries: BTreeMap<String, String>) -> Vec<Pair> {
+    entries.into_iter().map(|(name, value)| Pair { name: name.into(), value: value.into() }).collect()
+}
+
+pub fn table_state(state: TableState) -> wire::TableState {
+    let state = match state {
+        TableState::Enabled => State::Enabled,
+        TableState::Disabling => State::Disabling,
+        TableState::Disabled => State::Disabled,
+        TableState::Enabling => State::Enabling,
+    };
+    wire::TableState { state: state.into() }
+}

@@ -1,0 +1,197 @@
+//! One connection: its greeting, its calls, and their replies in any order.
+//!
+//! A call runs in a task of its own, and is charged to the connection until its reply has been written. So the server
+//! stops reading from a caller that does not read.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{BufMut, Bytes};
+use prost::Message;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufWriter};
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+use widecol_hbase::cells::CODEC;
+use widecol_hbase::frame::{self, MAGIC, SIMPLE_PREAMBLE};
+use widecol_hbase::wire::{ConnectionHeader, RequestHeader, ResponseHeader, Text};
+use widecol_proto::key::Quoted;
+use widecol_proto::limits::check_size;
+use widecol_regionserver::{Account, Charge, Transfer};
+
+use super::exception::{Class, Exception, Result};
+use super::reply::{Cells, Reply};
+use super::{Call, Caller, Gateway, weight};
+use crate::frames::Frames;
+
+const MAX_HEADER_BYTES: usize = 64 << 10;
+const WRITE_BUFFER_BYTES: usize = 16 << 10;
+/// What a reply to a preamble has for the number of its call.
+const NO_CALL: u32 = u32::MAX;
+/// Closing a socket with unread bytes resets it, and the peer may then never see why.
+const LINGER: Duration = Duration::from_secs(5);
+const NO_KERBEROS: &str = "widecol has no Kerberos or other SASL: set hbase.security.authentication to simple";
+
+struct Outgoing {
+    head: Vec<u8>,
+    cells: Cells,
+    _charge: Option<Charge>,
+    _transfer: Transfer,
+}
+
+/// The way back to the caller. What waits in it is bounded by its charges.
+#[derive(Clone)]
+struct Outbox {
+    queue: mpsc::UnboundedSender<Outgoing>,
+    account: Arc<Account>,
+}
+
+impl Outbox {
+    fn send(&self, head: Vec<u8>, cells: Cells, charge: Option<Charge>) {
+        self.queue.send(Outgoing { head, cells, _charge: charge, _transfer: self.account.begin_transfer() }).ok();
+    }
+
+    fn reply(&self, call: u32, answer: Result<Reply>, charge: Option<Charge>) {
+        let (message, cells, failure) = match answer {
+            Ok(Reply { message, cells }) => (Some(message), cells, None),
+            Err(exception) => (None, Cells::default(), Some(exception.to_failure())),
+        };
+        let header = ResponseHeader { call, failure, cell_block: frame::cell_block_size(cells.block_bytes()) };
+        self.send(frame::head(&header, message.as_deref(), cells.block_bytes()), cells, charge);
+    }
+}
+
+pub async fn serve(
+    gateway: &Arc<Gateway>,
+    socket: impl AsyncRead + AsyncWrite,
+    account: Arc<Account>,
+) -> io::Result<()> {
+    let ((reader, writer), (queue, replies)) = (tokio::io::split(socket), mpsc::unbounded_channel());
+    let (mut frames, outbox) = (Frames::new(reader, account.clone()), Outbox { queue, account });
+    let mut sending = std::pin::pin!(send(writer, replies));
+    let outcome = tokio::select! {
+        biased;
+        outcome = receive(gateway, &mut frames, outbox) => outcome,
+        outcome = &mut sending => return outcome,
+    };
+    let mut nowhere = tokio::io::sink();
+    timeout(LINGER, async { tokio::try_join!(sending, tokio::io::copy_buf(&mut frames.reader, &mut nowhere)) })
+        .await
+        .ok();
+    outcome
+}
+
+async fn send(writer: impl AsyncWrite + Unpin, mut replies: mpsc::UnboundedReceiver<Outgoing>) -> io::Result<()> {
+    let mut writer = BufWriter::with_capacity(WRITE_BUFFER_BYTES, writer);
+    while let Some(reply) = replies.recv().await {
+        writer.write_all(&reply.head).await?;
+        for chunk in reply.cells.chunks() {
+            writer.write_all(chunk).await?;
+        }
+        if replies.is_empty() {
+            writer.flush().await?;
+        }
+    }
+    writer.shutdown().await
+}
+
+async fn receive(
+    gateway: &Arc<Gateway>,
+    frames: &mut Frames<impl AsyncRead + Unpin>,
+    outbox: Outbox,
+) -> io::Result<()> {
+    if !greet(gateway, frames, &outbox).await? {
+        return Ok(());
+    }
+    let caller = Arc::new(caller_of(ConnectionHeader::decode(frames.next(MAX_HEADER_BYTES).await?)?, &outbox.account));
+    let settings = &gateway.backend.settings;
+    loop {
+        let size_bytes = frames.reader.read_u32().await? as usize;
+        let what = "the request (settings max_request_size and memory)";
+        if let Err(error) = check_size(what, size_bytes, settings.request_limit_bytes() as usize) {
+            let refusal = Class::REQUEST_TOO_BIG.saying(&error.message);
+            outbox.reply(timeout(LINGER, header_alone(frames)).await??.call, Err(refusal), None);
+            return Err(io::Error::other(error));
+        }
+        let mut body = frames.take(size_bytes).await?;
+        let RequestHeader { call: number, method, has_parameter, cell_block } =
+            frame::take_header(&mut body).map_err(io::Error::other)?;
+        let (parameter, cells) = frame::split_body(body, has_parameter, cell_block).map_err(io::Error::other)?;
+        let weight_bytes = weight::of_call(&method, &parameter, &cells);
+        let too_heavy =
+            settings.check_weight(weight_bytes).map_err(|error| Class::REQUEST_TOO_BIG.saying(error.message));
+        if let Some(refusal) = caller.refusal.clone().or(too_heavy.err()) {
+            outbox.reply(number, Err(refusal), Some(outbox.account.reserve_call(weight::CALL_BYTES).await));
+            continue;
+        }
+        let charge = outbox.account.reserve_call(weight_bytes).await;
+        let (gateway, caller, outbox) = (gateway.clone(), caller.clone(), outbox.clone());
+        tokio::spawn(async move {
+            let only_reads = matches!(&method[..], "Get" | "Scan");
+            tokio::select! {
+                biased;
+                answer = gateway.answer(&caller, Call { method, parameter, cells, weight_bytes }) => {
+                    outbox.reply(number, answer, Some(charge));
+                }
+                () = outbox.queue.closed(), if only_reads => {}
+            }
+        });
+    }
+}
+
+/// Reads the preamble, and tells whether calls follow.
+async fn greet(gateway: &Gateway, frames: &mut Frames<impl AsyncRead + Unpin>, outbox: &Outbox) -> io::Result<bool> {
+    let mut preamble = [0; 6];
+    frames.reader.read_exact(&mut preamble).await?;
+    if &preamble == b"Securi" {
+        outbox.reply(NO_CALL, Err(Class::NO_SECURITY.saying(NO_KERBEROS)), None);
+        frames.reader.read_exact(&mut preamble).await?;
+    }
+    match &preamble {
+        SIMPLE_PREAMBLE => return Ok(true),
+        b"Regist" => outbox.reply(NO_CALL, gateway.cluster_id().map(|text| Reply::of(&Text { text })), None),
+        [magic @ .., 0, _] if magic == MAGIC => outbox.send(sasl_refusal(), Cells::default(), None),
+        _ => return Err(io::Error::other(format!("{} is no preamble", Quoted(preamble)))),
+    }
+    Ok(false)
+}
+
+/// The status "error", a class and a message.
+fn sasl_refusal() -> Vec<u8> {
+    let mut bytes = 1u32.to_be_bytes().to_vec();
+    for text in [&Class::REFUSED.name(), NO_KERBEROS] {
+        bytes.put_u32(text.len() as u32);
+        bytes.put_slice(text.as_bytes());
+    }
+    bytes
+}
+
+fn caller_of(header: ConnectionHeader, account: &Arc<Account>) -> Caller {
+    let ConnectionHeader { service, cell_codec, cell_compressor, version, .. } = header;
+    let unknown = |what, setting, class: &String| {
+        Exception::refusal(format!("widecol does not have the {what} {}: unset {setting}", Quoted(class)))
+    };
+    let codec = cell_codec
+        .as_ref()
+        .filter(|class| *class != CODEC)
+        .map(|class| unknown("codec", "hbase.client.rpc.codec", class));
+    let compressor = cell_compressor.map(|class| unknown("compressor", "hbase.client.rpc.compressor", &class));
+    Caller {
+        service,
+        account: account.clone(),
+        takes_cell_blocks: cell_codec.is_some(),
+        tells_version: version.is_some(),
+        refusal: codec.or(compressor),
+    }
+}
+
+/// Of a frame that is too large to be read.
+async fn header_alone(frames: &mut Frames<impl AsyncRead + Unpin>) -> io::Result<RequestHeader> {
+    let mut length = vec![frames.reader.read_u8().await?];
+    while length.len() < 3 && length.last() >= Some(&0x80) {
+        length.push(frames.reader.read_u8().await?);
+    }
+    let size_bytes = prost::decode_length_delimiter(Bytes::from(length))?;
+    check_size("the header", size_bytes, MAX_HEADER_BYTES).map_err(io::Error::other)?;
+    Ok(RequestHeader::decode(frames.take(size_bytes).await?)?)
+}

@@ -1,0 +1,141 @@
+//! HBase's own RPC. What works and what differs: docs/hbase.md.
+//!
+//! Clients find the servers of their rows in `hbase:meta`, which every node computes from the catalog (`meta`). Nothing
+//! is passed on: a row that is served elsewhere gets the exception that makes the client look again. Any node acts as
+//! the master, since it passes admin calls to the active one.
+
+mod admin;
+mod connection;
+mod exception;
+mod filter;
+mod get;
+mod meta;
+mod multi;
+mod mutation;
+mod registry;
+mod reply;
+mod scan;
+mod scanners;
+mod selection;
+mod weight;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use prost::Message;
+use widecol_engine::Region;
+use widecol_hbase::cells::Block;
+use widecol_hbase::wire::{RegionInfo, RegionRef};
+use widecol_proto::key::Quoted;
+use widecol_proto::limits::{MAX_TABLE_NAME_BYTES, check_size};
+use widecol_regionserver::{Account, RegionServer};
+use xxhash_rust::xxh3::xxh3_64;
+
+pub use self::connection::serve;
+use self::exception::{Exception, Result};
+use self::reply::Reply;
+use crate::Backend;
+
+pub struct Gateway {
+    pub backend: Backend,
+    scanners: scanners::Scanners,
+    compactions: admin::Compactions,
+}
+
+/// What a connection has said of itself.
+struct Caller {
+    service: String,
+    account: Arc<Account>,
+    takes_cell_blocks: bool,
+    /// Those before HBase 1.3 do not, nor asynchbase. They want the cells of a get inside its message, and know fewer
+    /// exceptions.
+    tells_version: bool,
+    /// Why none of its calls can be answered.
+    refusal: Option<Exception>,
+}
+
+struct Call {
+    method: String,
+    parameter: Bytes,
+    cells: Block,
+    /// The memory that it is charged.
+    weight_bytes: usize,
+}
+
+impl Call {
+    /// A copy, which can outlive the frame.
+    fn parameter<M: Message + Default>(&self) -> Result<M> {
+        Ok(M::decode(&self.parameter[..])?)
+    }
+
+    fn unknown(&self, service: &str) -> Exception {
+        let method = Quoted(&self.method);
+        match &self.method[..] {
+            "ExecService" | "ExecRegionServerService" | "ExecMasterService" => Exception::coprocessors(),
+            "BulkLoadHFile" | "PrepareBulkLoad" | "CleanupBulkLoad" => Exception::refusal(format!(
+                "widecol cannot bulk load HBase's HFiles ({method}): write the rows instead"
+            )),
+            _ => {
+                Exception::refusal(format!("widecol does not support the call {method} of HBase's {}", Quoted(service)))
+            }
+        }
+    }
+}
+
+impl Gateway {
+    pub fn new(backend: Backend) -> Arc<Self> {
+        let scanners = scanners::Scanners::new(backend.settings.scanners_bytes() as usize / 2);
+        Arc::new(Self { backend, scanners, compactions: Default::default() })
+    }
+
+    async fn answer(self: &Arc<Self>, caller: &Caller, call: Call) -> Result<Reply> {
+        // All but the commonest are boxed, to keep the future of those small.
+        match (&caller.service[..], &call.method[..]) {
+            ("ClientService", "Get") => self.get(caller, call.parameter()?).await,
+            ("ClientService", "Mutate") => self.mutate(caller, Message::decode(call.parameter)?, call.cells).await,
+            ("ClientService", "Multi") => Box::pin(self.multi(caller, call.parameter()?, call.cells)).await,
+            ("ClientService", "Scan") => Box::pin(self.scan(caller, call.parameter()?, call.weight_bytes)).await,
+            ("ClientMetaService", _) => Box::pin(self.answer_registry(&call)).await,
+            ("MasterService", _) => Box::pin(self.answer_master(&call)).await,
+            ("AdminService", _) => Box::pin(self.answer_region_admin(&call)).await,
+            (service, _) => Err(call.unknown(service)),
+        }
+    }
+
+    fn region_server(&self) -> Result<&RegionServer> {
+        self.backend.region_server.as_ref().ok_or_else(|| Exception::not_serving("this node is only a master"))
+    }
+
+    fn hosted(&self, name: &RegionRef) -> Result<Arc<Region>> {
+        let server = self.region_server()?;
+        let candidates = name.parse().map_or_else(|| server.regions(), |name| Vec::from_iter(server.region(name.id)));
+        let region = candidates.into_iter().find(|region| name.names(&info_of(region)));
+        region.ok_or_else(|| Exception::not_serving(format!("region {} is not open here", Quoted(&name.name))))
+    }
+
+    /// A row is found by its key, so a region's name stays good when the region splits in place.
+    fn table_of(&self, region: &RegionRef) -> Result<String> {
+        match region.parse() {
+            Some(name) => {
+                check_size("the table name", name.table.len(), MAX_TABLE_NAME_BYTES)?;
+                Ok(name.table.to_owned())
+            }
+            None => Ok(self.hosted(region)?.schema().name.clone()),
+        }
+    }
+}
+
+fn info_of(region: &Region) -> RegionInfo {
+    RegionInfo::new(&region.schema().name, region.id().0, region.range().clone())
+}
+
+/// One number for the two by which a client marks the attempts of a call. 0 means none.
+fn nonce_of(group: Option<u64>, nonce: Option<u64>) -> u64 {
+    let combine = |nonce: u64| xxh3_64([group.unwrap_or(0), nonce].map(u64::to_le_bytes).as_flattened()).max(1);
+    nonce.filter(|&nonce| nonce != 0).map_or(0, combine)
+}
+
+/// Bytes that are no UTF-8 then match no name.
+fn text(name: &[u8]) -> String {
+    String::from_utf8_lossy(name).into_owned()
+}

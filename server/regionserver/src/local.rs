@@ -1,0 +1,34 @@
+//! What a gateway in the same process asks of the region server.
+
+use std::sync::Arc;
+
+use widecol_engine::{Layout, Region};
+use widecol_proto::Result;
+use widecol_proto::v1::{GetRequest, MutateRequest, MutateResponse, ScanRequest};
+use widecol_storage::names::RegionId;
+
+use crate::{Account, Charged, RegionServer};
+
+impl RegionServer {
+    pub async fn get(&self, request: GetRequest, layout: Layout, account: &Account) -> Result<Charged> {
+        self.0.get(request, layout, account).await
+    }
+
+    pub async fn scan(&self, request: ScanRequest, layout: Layout, account: &Account) -> Result<Charged> {
+        self.0.scan(request, layout, account).await
+    }
+
+    /// The values in the response are charged for until they are dropped.
+    pub async fn mutate(&self, request: &MutateRequest, account: &Account) -> Result<MutateResponse> {
+        self.0.mutate(request, account).await
+    }
+
+    /// If it is open here.
+    pub fn region(&self, id: u64) -> Option<Arc<Region>> {
+        self.0.life().ok()?.regions.with_id(RegionId(id)).map(|hosted| hosted.region.clone())
+    }
+
+    pub fn regions(&self) -> Vec<Arc<Region>> {
+        self.0.life().iter().flat_map(|life| life.regions.all()).map(|hosted| hosted.region.clone()).collect()
+    }
+}

@@ -1,0 +1,8 @@
+//! HBase's own protocol: by hand, with its clients, and with programs that are built on those.
+
+mod clients;
+mod differential;
+mod peer;
+mod programs;
+mod wire;
+mod zookeeper;

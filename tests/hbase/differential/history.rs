@@ -1,0 +1,268 @@
+//! A table of a few regions under random mutations, conditions, batches, gets and scans.
+//!
+//! It keeps clear of the differences in docs/data-model.md. Families `f` and `g` keep every version, and no put there has
+//! the timestamp of an earlier marker. Family `h` keeps one version, is stamped by the server, and has no delete of a
+//! single version. The steps of one mutation change different columns.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use rand::Rng;
+use rand::rngs::StdRng;
+use rand::seq::{IndexedRandom, IteratorRandom, SliceRandom};
+use widecol_proto::v1::Filter;
+
+use super::differences::{
+    may_differ, may_fail_in_hbase, may_fail_on_files, may_finish, minds_unseen_rows, needs_whole_rows,
+};
+use super::filters::operator;
+use super::random::random_filter;
+use super::words::{self, hex};
+use super::{Script, Vocabulary};
+
+const FAMILIES: [&str; 3] = ["f", "g", "h"];
+const OPERATIONS: usize = 1000;
+/// How far behind the latest a timestamp may be.
+const RECENT: i64 = 60;
+
+type Column = (&'static str, Bytes);
+
+struct History<'a> {
+    script: &'a mut Script,
+    random: &'a mut StdRng,
+    words: Vocabulary,
+    /// It then has no filters, which in HBase stumble over those.
+    has_empty_cells: bool,
+    clock: i64,
+    /// By row, the timestamps that have been given.
+    used_times: BTreeMap<Bytes, BTreeSet<i64>>,
+    /// The rows that the server may have stamped since the last pause.
+    stamped: BTreeSet<Bytes>,
+}
+
+pub fn history(script: &mut Script, random: &mut StdRng) {
+    let (mut words, has_empty_cells) = (Vocabulary::draw(random, 14), random.random_bool(0.3));
+    if has_empty_cells {
+        words.qualifiers.push(Bytes::new());
+        words.values.push(Bytes::new());
+    }
+    let count = random.random_range(0..4);
+    let split_keys =
+        BTreeSet::from_iter((0..count).map(|_| words.keys.choose(random).unwrap().slice(..random.random_range(1..=3))));
+    script.create(&[("f", 1_000_000), ("g", 1_000_000), ("h", 1)], &Vec::from_iter(split_keys));
+    let goal = script.operations() + OPERATIONS;
+    let (used_times, stamped) = Default::default();
+    let mut history = History { script, random, words, has_empty_cells, clock: RECENT, used_times, stamped };
+    while history.script.operations() < goal {
+        history.step();
+    }
+}
+
+impl History<'_> {
+    fn step(&mut self) {
+        let row = self.key();
+        let line = match self.random.random_range(0..300) {
+            0 => "flush".to_owned(),
+            1..70 => return self.scan(),
+            70..90 => {
+                let count = self.random.random_range(1..6);
+                let rows = self.words.keys.iter().cloned().choose_multiple(self.random, count);
+                format!(
+                    "batch {}",
+                    words::list(&Vec::from_iter(rows.iter().map(|row| self.action(row))), String::clone)
+                )
+            }
+            _ => format!("one {}", self.action(&row)),
+        };
+        self.script.add(line);
+    }
+
+    fn action(&mut self, row: &Bytes) -> String {
+        let mut columns = Vec::from_iter(
+            FAMILIES.iter().flat_map(|&family| self.words.qualifiers.iter().map(move |name| (family, name.clone()))),
+        );
+        columns.shuffle(self.random);
+        let kind = self.random.random_range(0..100);
+        if kind < 30 {
+            let filter = self.filter(false);
+            return format!(
+                "get {}{}{} end",
+                hex(row),
+                self.selection(filter.as_ref()),
+                self.option(0.1, |_| "exists".into())
+            );
+        }
+        if !self.stamped.insert(row.clone()) {
+            self.stamped = [row.clone()].into();
+            self.script.add("pause");
+        }
+        let condition = if kind < 50 { self.condition(row) } else { String::new() };
+        let change = match self.random.random_range(0..100) {
+            0..4 => self.wide_delete(row),
+            4..20 => {
+                let parts =
+                    Vec::from_iter((0..self.random.random_range(1..4)).map(|_| self.mutation(row, &mut columns)));
+                format!("atomic {} {}", hex(row), words::list(&parts, String::clone))
+            }
+            _ => self.mutation(row, &mut columns),
+        };
+        condition + &change
+    }
+
+    /// Takes the columns that it changes.
+    fn mutation(&mut self, row: &Bytes, columns: &mut Vec<Column>) -> String {
+        let verb = *["put", "put", "put", "put", "delete", "increment", "append"].choose(self.random).unwrap();
+        let is_fit = |(family, _): &mut Column| *family == "h" || matches!(verb, "put" | "delete");
+        let mut taken = Vec::from_iter(columns.extract_if(.., is_fit).take(self.random.random_range(1..=3)));
+        if taken.is_empty() || self.random.random_bool(0.01) {
+            taken.push(("missing", "q".into()));
+        }
+        let parts = String::from_iter(taken.iter().map(|column| self.part(verb, row, column)));
+        let options = match verb {
+            "put" => {
+                self.option(0.03, |_| "ttl 2000000000".into())
+                    + &self.option(0.1, |history| format!("durability {}", history.random.random_range(0..5)))
+            }
+            "delete" => String::new(),
+            _ => {
+                self.option(0.1, |_| "quiet".into())
+                    + &self.option(0.05, |history| format!("times {}", history.times()))
+            }
+        };
+        format!("{verb} {}{parts}{options} end", hex(row))
+    }
+
+    fn part(&mut self, verb: &str, row: &Bytes, (family, qualifier): &Column) -> String {
+        let (column, value, is_stamped) = (format!("{} {}", hex(family), hex(qualifier)), self.value(), *family == "h");
+        match (verb, self.random.random_range(0..6)) {
+            ("put", 0..4) if is_stamped => {
+                format!(" cell {column} now {}", hex(self.random.random_range(-3..3i64).to_be_bytes()))
+            }
+            ("put", _) if is_stamped => format!(" cell {column} now {value}"),
+            ("put", _) => format!(" cell {column} {} {value}", self.new_time(row)),
+            ("delete", _) if is_stamped => format!(" column {column} now"),
+            ("delete", 0..2) => format!(" version {column} now").repeat(self.random.random_range(1..=2)),
+            ("delete", 2..4) => format!(" version {column} {}", self.marker_time(row)),
+            ("delete", _) => format!(" column {column} {}", self.marker_time(row)),
+            ("increment", _) => format!(" cell {column} {}", [0, 1, 1, -7, i64::MAX].choose(self.random).unwrap()),
+            _ => format!(" cell {column} {value}"),
+        }
+    }
+
+    fn wide_delete(&mut self, row: &Bytes) -> String {
+        let (family, time) = (hex(FAMILIES[self.random.random_range(0..2)]), self.marker_time(row));
+        let options = match self.random.random_range(0..40) {
+            0 => String::new(),
+            1..10 => format!(" at {time}"),
+            10..20 => format!(" family {family} {time}"),
+            20..30 => format!(" family-version {family} {time}"),
+            _ => " family x68 now".to_owned(),
+        };
+        format!("delete {}{options} end", hex(row))
+    }
+
+    fn condition(&mut self, row: &Bytes) -> String {
+        let column = self.column();
+        let test = match self.filter(false) {
+            Some(filter) => format!("filter {}", words::filter(&filter)),
+            None if self.random.random_bool(0.2) => format!("absent {column}"),
+            None => format!("column {column} {} {}", operator(self.random).as_str_name(), self.value()),
+        };
+        format!("if {} {test}{} end ", hex(row), self.option(0.15, |history| format!("times {}", history.times())))
+    }
+
+    fn scan(&mut self) {
+        let reversed = self.random.random_bool(0.4);
+        let filter = self.filter(reversed);
+        let mut ends = [(); 2].map(|()| self.key().slice(..*[3, 3, 3, 2, 1].choose(self.random).unwrap()));
+        ends.sort_by(|a, b| if reversed { b.cmp(a) } else { a.cmp(b) });
+        let mut line = if reversed { "scan reversed" } else { "scan" }.to_owned();
+        for (word, key) in ["from", "to"].into_iter().zip(ends) {
+            line += &self.option(0.7, |history| format!("{word} {} {}", hex(key), history.random.random::<bool>()));
+        }
+        line += &(self.selection(filter.as_ref()) + &self.number(0.2, "limit", 6));
+        if !filter.as_ref().is_some_and(may_finish) {
+            line += &(self.number(0.3, "caching", 4) + &self.number(0.2, "bytes", 600));
+            // The client miscounts rows that come in parts toward a limit.
+            if !line.contains(" limit ") {
+                line += &self.option(0.1, |_| "partial".into());
+                line += &self.number(if filter.as_ref().is_some_and(needs_whole_rows) { 0.0 } else { 0.2 }, "batch", 5);
+            }
+        }
+        self.script.add_unless(line + " end", filter.as_ref().is_some_and(may_fail_on_files));
+    }
+
+    fn selection(&mut self, filter: Option<&Filter>) -> String {
+        let mut options = String::new();
+        for _ in 0..*[0, 0, 0, 1, 2, 3].choose(self.random).unwrap() {
+            options += &if self.random.random() {
+                format!(" family {}", self.family())
+            } else {
+                format!(" column {}", self.column())
+            };
+        }
+        options += &self.number(0.5, "versions", 5);
+        options += &self.option(0.2, |history| format!("times {}", history.times()));
+        options += &self.option(0.1, |history| {
+            format!("family-times {} {}", hex(FAMILIES.choose(history.random).unwrap()), history.times())
+        });
+        options += &(self.number(0.07, "offset", 3) + &self.number(0.07, "columns", 4));
+        options + &filter.map(|filter| format!(" filter {}", words::filter(filter))).unwrap_or_default()
+    }
+
+    fn filter(&mut self, reversed: bool) -> Option<Filter> {
+        let (Vocabulary { keys, qualifiers, values }, times) =
+            (&self.words, Vec::from_iter(self.clock - RECENT..self.clock));
+        let wants_one = !self.has_empty_cells && self.random.random_bool(0.5);
+        let mut filters =
+            std::iter::repeat_with(|| random_filter(self.random, keys, &FAMILIES, qualifiers, values, &times));
+        let is_fair =
+            |filter: &Filter| !may_differ(filter, reversed) && !may_fail_in_hbase(filter) && !minds_unseen_rows(filter);
+        wants_one.then(|| filters.find(is_fair)).flatten()
+    }
+
+    /// One that the row has not had.
+    fn new_time(&mut self, row: &Bytes) -> i64 {
+        self.clock += i64::from(self.random.random_bool(0.3));
+        let used = self.used_times.entry(row.clone()).or_default();
+        (self.clock - self.random.random_range(0..RECENT)..).find(|&time| used.insert(time)).unwrap()
+    }
+
+    fn marker_time(&mut self, row: &Bytes) -> i64 {
+        let recent = self.used_times.get(row).and_then(|used| used.iter().rev().take(12).choose(self.random)).copied();
+        recent.filter(|_| self.random.random_bool(0.8)).unwrap_or_else(|| self.new_time(row))
+    }
+
+    fn times(&mut self) -> String {
+        let min = (self.clock - self.random.random_range(0..2 * RECENT)).max(0);
+        if self.random.random_bool(0.3) {
+            format!("{min} now")
+        } else {
+            format!("{min} {}", min + self.random.random_range(0..RECENT))
+        }
+    }
+
+    fn option(&mut self, chance: f64, words: impl FnOnce(&mut Self) -> String) -> String {
+        if self.random.random_bool(chance) { format!(" {}", words(self)) } else { String::new() }
+    }
+
+    fn number(&mut self, chance: f64, name: &str, most: u32) -> String {
+        self.option(chance, |history| format!("{name} {}", history.random.random_range(1..=most)))
+    }
+
+    fn key(&mut self) -> Bytes {
+        self.words.keys.choose(self.random).unwrap().clone()
+    }
+
+    fn family(&mut self) -> String {
+        hex(if self.random.random_bool(0.01) { "missing" } else { FAMILIES.choose(self.random).unwrap() })
+    }
+
+    fn column(&mut self) -> String {
+        format!("{} {}", self.family(), hex(self.words.qualifiers.choose(self.random).unwrap()))
+    }
+
+    fn value(&mut self) -> String {
+        hex(self.words.values.choose(self.random).unwrap())
+    }
+}

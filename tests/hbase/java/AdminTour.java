@@ -1,0 +1,227 @@
+import java.util.*;
+import java.util.concurrent.Callable;
+import java.util.concurrent.ExecutionException;
+import java.util.regex.Pattern;
+import org.apache.hadoop.hbase.*;
+import org.apache.hadoop.hbase.client.*;
+import org.apache.hadoop.hbase.util.Bytes;
+
+/** Makes admin calls, right and wrong, and prints what came of each in words that hold for any cluster. */
+public class AdminTour {
+  interface Step {
+    void run() throws Exception;
+  }
+
+  static final TableName TABLE = TableName.valueOf("tour:t"), COPY = TableName.valueOf("tour:copy");
+  static final TableName MISSING = TableName.valueOf("tour:missing");
+  static final byte[] F = Bytes.toBytes("f"), G = Bytes.toBytes("g"), M = Bytes.toBytes("m");
+
+  static Connection connection;
+  static Admin admin;
+
+  public static void main(String[] arguments) throws Exception {
+    connection = ConnectionFactory.createConnection();
+    admin = connection.getAdmin();
+    namespaces();
+    tables();
+    families();
+    regions();
+    snapshots();
+    cluster();
+    states();
+    System.out.println("the end");
+    connection.close();
+  }
+
+  static void namespaces() {
+    act("create a namespace", () -> admin.createNamespace(namespace("a", "1")));
+    act("create it again", () -> admin.createNamespace(namespace("a", "1")));
+    act("change it", () -> admin.modifyNamespace(namespace("b", "2")));
+    ask("describe it", () -> admin.getNamespaceDescriptor("tour").getConfiguration());
+    ask("list namespaces", () -> new TreeSet<>(List.of(admin.listNamespaces())));
+    ask("describe namespaces", () -> admin.listNamespaceDescriptors().length);
+    ask("describe a missing namespace", () -> admin.getNamespaceDescriptor("nowhere"));
+    ask("list a missing namespace", () -> admin.listTableNamesByNamespace("nowhere"));
+    act("drop a missing namespace", () -> admin.deleteNamespace("nowhere"));
+    act("drop the default namespace", () -> admin.deleteNamespace("default"));
+    act("create in a missing namespace", () -> admin.createTable(schema(TableName.valueOf("nowhere:t"), family(F, 1))));
+  }
+
+  static void tables() {
+    act("create", () -> admin.createTable(schema(TABLE, ColumnFamilyDescriptorBuilder.of(F)), new byte[][] {M}));
+    act("create again", () -> admin.createTable(schema(TABLE, family(F, 1))));
+    act("create with no family", () -> admin.createTable(schema(MISSING)));
+    act("drop a namespace with a table", () -> admin.deleteNamespace("tour"));
+    ask("exists", () -> List.of(admin.tableExists(TABLE), admin.tableExists(MISSING), admin.isTableAvailable(TABLE)));
+    ask("describe", AdminTour::described);
+    ask("describe a missing table", () -> admin.getDescriptor(MISSING));
+    ask("is a missing table enabled", () -> admin.isTableEnabled(MISSING));
+    ask("get from a missing table", () -> connection.getTable(MISSING).get(new Get(M)));
+    for (String pattern : List.of("tour:.*", "tour", "our:t", "(?i)TOUR:T")) {
+      ask("list " + pattern, () -> List.of(admin.listTableNames(Pattern.compile(pattern))));
+    }
+    ask("list the namespace", () -> admin.listTableDescriptorsByNamespace(Bytes.toBytes("tour")).size());
+    ask("describe some", () -> admin.listTableDescriptors(List.of(TABLE, MISSING)).size());
+    act("write", () -> {
+      for (char key = 'a'; key <= 'z'; key++) connection.getTable(TABLE).put(new Put(Bytes.toBytes("" + key)).addColumn(F, F, M));
+    });
+  }
+
+  static void families() {
+    act("add a family", () -> admin.addColumnFamily(TABLE, family(G, 5)));
+    act("add it again", () -> admin.addColumnFamily(TABLE, family(G, 5)));
+    act("change it", () -> admin.modifyColumnFamily(TABLE, ColumnFamilyDescriptorBuilder.newBuilder(G).setTimeToLive(60).build()));
+    ask("describe", AdminTour::described);
+    act("change a missing family", () -> admin.modifyColumnFamily(TABLE, family(M, 1)));
+    act("drop a missing family", () -> admin.deleteColumnFamily(TABLE, M));
+    act("add to a missing table", () -> admin.addColumnFamily(MISSING, family(G, 1)));
+    act("drop a family", () -> admin.deleteColumnFamily(TABLE, G));
+    act("drop the last family", () -> admin.deleteColumnFamily(TABLE, F));
+    act("replace the schema", () -> admin.modifyTable(
+        TableDescriptorBuilder.newBuilder(schema(TABLE, family(F, 2), family(M, 3))).setValue("colour", "blue").build()));
+    ask("describe", AdminTour::described);
+    ask("count", () -> count(TABLE));
+  }
+
+  static void regions() {
+    act("flush", () -> admin.flush(TABLE));
+    act("flush a missing table", () -> admin.flush(MISSING));
+    act("flush a region", () -> admin.flushRegion(region(0).getRegionName()));
+    act("move a region", () -> admin.move(region(0).getEncodedNameAsBytes()));
+    act("move a missing region", () -> admin.move(Bytes.toBytes("0".repeat(32))));
+    ask("metrics", () -> admin.getRegionMetrics(server(), TABLE).stream().map(RegionMetrics::getStoreFileCount).toList());
+    ask("hosted", () -> admin.getRegions(server()).containsAll(admin.getRegions(TABLE)));
+    act("split", () -> admin.splitRegionAsync(region(1).getRegionName(), Bytes.toBytes("t")).get());
+    ask("bounds", AdminTour::bounds);
+    act("merge regions that are apart", () -> merge(0, 2));
+    act("compact a missing family", () -> admin.compact(TABLE, G));
+    act("compact", () -> {
+      admin.majorCompact(TABLE);
+      while (admin.getCompactionState(TABLE) != CompactionState.NONE) Thread.sleep(50);
+    });
+    act("create another", () -> admin.createTable(schema(MISSING, family(F, 1)), F, M, 4));
+    act("merge", () -> {
+      List<RegionInfo> regions = admin.getRegions(MISSING);
+      admin.mergeRegionsAsync(new byte[][] {regions.get(1).getEncodedNameAsBytes(), regions.get(2).getRegionName()}, false).get();
+    });
+    ask("regions after the merge", () -> connection.getRegionLocator(MISSING).getStartKeys().length);
+    act("drop it", () -> drop(MISSING));
+    ask("count", () -> count(TABLE));
+  }
+
+  static void snapshots() {
+    act("snapshot", () -> admin.snapshot("tour", TABLE));
+    act("snapshot again", () -> admin.snapshot("tour", TABLE));
+    act("snapshot a missing table", () -> admin.snapshot("none", MISSING));
+    ask("list snapshots", () -> admin.listSnapshots().stream().map(each -> each.getName() + " " + each.getTableName()).toList());
+    act("clone", () -> admin.cloneSnapshot("tour", COPY));
+    act("clone again", () -> admin.cloneSnapshot("tour", COPY));
+    act("clone a missing snapshot", () -> admin.cloneSnapshot("none", MISSING));
+    act("delete a row", () -> connection.getTable(TABLE).delete(new Delete(M)));
+    ask("count both", () -> List.of(count(TABLE), count(COPY)));
+    act("restore while enabled", () -> admin.restoreSnapshot("tour"));
+    act("restore", () -> {
+      admin.disableTable(TABLE);
+      admin.restoreSnapshot("tour");
+      admin.enableTable(TABLE);
+    });
+    ask("count", () -> count(TABLE));
+    act("delete the snapshot", () -> admin.deleteSnapshot("tour"));
+    act("delete it again", () -> admin.deleteSnapshot("tour"));
+    act("drop the clone", () -> drop(COPY));
+  }
+
+  static void cluster() {
+    ask("status", () -> {
+      ClusterMetrics status = admin.getClusterMetrics();
+      return List.of(status.getHBaseVersion().substring(0, 5), status.getLiveServerMetrics().size(), status.getDeadServerNames(),
+          status.getBackupMasterNames(), status.getBalancerOn(), status.getClusterId().equals(connection.getClusterId()),
+          status.getTableRegionStatesCount().get(TABLE).getOpenRegions(),
+          status.getLiveServerMetrics().get(server()).getRegionMetrics().containsKey(region(0).getRegionName()));
+    });
+    ask("balancer", () -> List.of(admin.balancerSwitch(false, true), admin.isBalancerEnabled(), admin.balance(), admin.balancerSwitch(true, true)));
+    ask("splits", () -> List.of(admin.splitSwitch(false, true), admin.isSplitEnabled(), admin.isMergeEnabled(), admin.splitSwitch(true, true)));
+    ask("merges", () -> List.of(admin.mergeSwitch(false, true), admin.isMergeEnabled(), admin.mergeSwitch(true, true)));
+    ask("security", () -> admin.getSecurityCapabilities());
+    ask("decommissioned", () -> admin.listDecommissionedRegionServers());
+  }
+
+  static void states() {
+    act("enable while enabled", () -> admin.enableTable(TABLE));
+    act("drop while enabled", () -> admin.deleteTable(TABLE));
+    act("truncate while enabled", () -> admin.truncateTable(TABLE, true));
+    act("disable", () -> admin.disableTable(TABLE));
+    act("disable again", () -> admin.disableTable(TABLE));
+    act("disable a missing table", () -> admin.disableTable(MISSING));
+    ask("state", () -> List.of(admin.isTableDisabled(TABLE), admin.isTableEnabled(TABLE), admin.listTableNamesByState(false)));
+    ask("get while disabled", () -> connection.getTable(TABLE).get(new Get(M)));
+    ask("scan while disabled", () -> count(TABLE));
+    act("flush while disabled", () -> admin.flush(TABLE));
+    act("truncate", () -> admin.truncateTable(TABLE, true));
+    ask("after truncating", () -> List.of(count(TABLE), bounds(), admin.isTableEnabled(TABLE)));
+    act("drop", () -> drop(TABLE));
+    act("drop again", () -> admin.deleteTable(TABLE));
+    act("drop the namespace", () -> admin.deleteNamespace("tour"));
+  }
+
+  static void act(String name, Step step) {
+    ask(name, () -> {
+      step.run();
+      return "done";
+    });
+  }
+
+  static void ask(String name, Callable<Object> question) {
+    try {
+      System.out.println(name + ": " + question.call());
+    } catch (Exception failure) {
+      Throwable cause = failure instanceof ExecutionException ? failure.getCause() : failure;
+      System.out.println(name + ": thrown " + cause.getClass().getSimpleName());
+    }
+  }
+
+  static NamespaceDescriptor namespace(String key, String value) {
+    return NamespaceDescriptor.create("tour").addConfiguration(key, value).build();
+  }
+
+  static ColumnFamilyDescriptor family(byte[] name, int versions) {
+    return ColumnFamilyDescriptorBuilder.newBuilder(name).setMaxVersions(versions).build();
+  }
+
+  static TableDescriptor schema(TableName name, ColumnFamilyDescriptor... families) {
+    return TableDescriptorBuilder.newBuilder(name).setColumnFamilies(List.of(families)).build();
+  }
+
+  static String described() throws Exception {
+    TableDescriptor schema = admin.getDescriptor(TABLE);
+    return schema.getValue("colour") + " " + Arrays.stream(schema.getColumnFamilies())
+        .map(family -> List.of(family.getNameAsString(), family.getMaxVersions(), family.getTimeToLive())).toList();
+  }
+
+  static int count(TableName name) throws Exception {
+    try (ResultScanner scanner = connection.getTable(name).getScanner(new Scan())) {
+      return scanner.next(1000).length;
+    }
+  }
+
+  static List<String> bounds() throws Exception {
+    return Arrays.stream(connection.getRegionLocator(TABLE).getStartKeys()).map(Bytes::toString).toList();
+  }
+
+  static RegionInfo region(int index) throws Exception {
+    return admin.getRegions(TABLE).get(index);
+  }
+
+  static ServerName server() throws Exception {
+    return admin.getRegionServers().iterator().next();
+  }
+
+  static void merge(int first, int second) throws Exception {
+    admin.mergeRegionsAsync(new byte[][] {region(first).getRegionName(), region(second).getRegionName()}, false).get();
+  }
+
+  static void drop(TableName name) throws Exception {
+    admin.disableTable(name);
+    admin.deleteTable(name);
+  }
+}

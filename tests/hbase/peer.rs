@@ -1,0 +1,97 @@
+//! Runs HBase, and programs that use its clients.
+
+use std::fs::File;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use tempfile::TempDir;
+
+use crate::support::{HANG_LIMIT, run_with_input};
+
+pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+/// `tests/peers/peer`, with its clients pointed at the ZooKeeper on that address.
+pub fn peer(address: &str) -> Command {
+    let (mut command, (host, port)) =
+        (Command::new(format!("{ROOT}/tests/peers/peer")), address.split_once(':').unwrap());
+    command.env("ZK_HOST", host).env("ZK_PORT", port).env("HEAP", "1g").env("TZ", "UTC").stdin(Stdio::null());
+    command.env("JDK_JAVA_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC");
+    command
+}
+
+/// Runs a command that must succeed.
+pub fn output_of(command: &mut Command, input: &str) -> String {
+    let output = run_with_input(command, input.as_bytes());
+    let [printed, log] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    assert!(output.status.success(), "{command:?} failed:\n{printed}\n{log}");
+    printed
+}
+
+/// Ends when it is dropped.
+pub struct Running(pub Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.kill().ok();
+        self.0.wait().ok();
+    }
+}
+
+impl Running {
+    /// Returns when its output, kept in `directory`, has that text.
+    pub fn until_it_says(command: &mut Command, directory: &TempDir, text: &str) -> Self {
+        let (path, began) = (directory.path().join("log"), Instant::now());
+        let log = File::create(&path).unwrap();
+        let mut running = Self(command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap());
+        loop {
+            let log = std::fs::read_to_string(&path).unwrap();
+            if log.contains(text) {
+                return running;
+            }
+            assert!(running.0.try_wait().unwrap().is_none() && began.elapsed() < 2 * HANG_LIMIT, "{log}");
+            std::thread::sleep(Duration::from_millis(100));
+        }
+    }
+}
+
+pub struct Hbase {
+    _process: Running,
+    _directory: TempDir,
+}
+
+impl Hbase {
+    const ADDRESS: &str = "127.0.0.1:22181";
+
+    pub fn start() -> Self {
+        let (directory, ready) = (TempDir::new().unwrap(), "Master has completed initialization");
+        output_of(peer(Self::ADDRESS).args(["install", "hbase"]), "");
+        Self {
+            _process: Running::until_it_says(peer(Self::ADDRESS).arg("hbase").arg(directory.path()), &directory, ready),
+            _directory: directory,
+        }
+    }
+
+    pub fn address(&self) -> &str {
+        Self::ADDRESS
+    }
+}
+
+/// The compiled programs of `tests/hbase/java` and `examples/mapreduce`.
+pub struct Java(TempDir);
+
+impl Java {
+    pub fn compile() -> Self {
+        let directories =
+            ["tests/hbase/java", "examples/mapreduce"].map(|name| std::fs::read_dir(format!("{ROOT}/{name}")).unwrap());
+        let (sources, classes) =
+            (directories.into_iter().flatten().map(|entry| entry.unwrap().path()), TempDir::new().unwrap());
+        output_of(peer(Hbase::ADDRESS).arg("compile").arg(classes.path()).args(sources), "");
+        Self(classes)
+    }
+
+    pub fn run(&self, address: &str, class: &str) -> Command {
+        let mut command = peer(address);
+        command.env("JOBS", self.0.path()).args(["java", "-cp"]).arg(self.0.path()).arg(class);
+        command
+    }
+}

@@ -1,0 +1,98 @@
+//! The ZooKeeper responder, spoken to by hand.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use prost::Message;
+use widecol_hbase::wire::{MetaServer, OneServer, Text};
+
+use crate::support::Server;
+
+struct Session(TcpStream);
+
+impl Session {
+    /// Also gives the reply.
+    fn open(server: &Server, id: u64, last_byte: &[u8]) -> (Self, Vec<u8>) {
+        let mut session = Self(TcpStream::connect(&server.address).unwrap());
+        let reply = session.exchange(
+            &[&[0; 12][..], &90_000u32.to_be_bytes(), &id.to_be_bytes(), &string(&[0; 16]), last_byte].concat(),
+        );
+        (session, reply)
+    }
+
+    fn exchange(&mut self, request: &[u8]) -> Vec<u8> {
+        let mut length = [0; 4];
+        self.0.write_all(&string(request)).unwrap();
+        self.0.read_exact(&mut length).unwrap();
+        let mut reply = vec![0; u32::from_be_bytes(length) as usize];
+        self.0.read_exact(&mut reply).unwrap();
+        reply
+    }
+
+    /// The body of the reply, or its error code.
+    fn call(&mut self, operation: i32, path: &str) -> Result<Vec<u8>, i32> {
+        let reply = self
+            .exchange(&[&7i32.to_be_bytes()[..], &operation.to_be_bytes(), &string(path.as_bytes()), &[1]].concat());
+        assert_eq!(reply[..4], 7i32.to_be_bytes());
+        match i32::from_be_bytes(reply[12..16].try_into().unwrap()) {
+            0 => Ok(reply[16..].to_vec()),
+            code => Err(code),
+        }
+    }
+
+    fn content<M: Message + Default>(&mut self, path: &str) -> M {
+        let body = self.call(4, path).unwrap();
+        M::decode(body[4..body.len() - 68].strip_prefix(b"\xff\0\0\0\x07widecolPBUF").unwrap()).unwrap()
+    }
+
+    fn has_ended(&mut self) -> bool {
+        !matches!(self.0.read(&mut [0]), Ok(1))
+    }
+}
+
+fn string(bytes: &[u8]) -> Vec<u8> {
+    [&(bytes.len() as u32).to_be_bytes(), bytes].concat()
+}
+
+#[tokio::test]
+async fn three_znodes_name_the_cluster_and_this_node_and_nothing_can_be_written() {
+    let server = Server::start(&[]);
+    let (mut session, _) = Session::open(&server, 0, &[0]);
+    let status = server.client().await.admin().status().await.unwrap();
+    for parent in ["/hbase", "/hbase-unsecure", "/shop", "/apps/hbase"] {
+        assert_eq!(session.content::<Text>(&format!("{parent}/hbaseid")).text, status.cluster_id());
+        assert_eq!(session.content::<OneServer>(&format!("{parent}/master")).server.address(), server.address);
+        assert_eq!(
+            session.content::<MetaServer>(&format!("{parent}/meta-region-server")).server.address(),
+            server.address
+        );
+    }
+    let children =
+        [3u32.to_be_bytes().into(), string(b"hbaseid"), string(b"master"), string(b"meta-region-server")].concat();
+    assert_eq!(session.call(8, "/hbase"), Ok(children));
+    assert_eq!(session.call(3, "/hbase/master").map(|stat| stat.len()), Ok(68));
+    assert_eq!(
+        [session.call(4, "/hbase/root-region-server"), session.call(1, "/hbase/x"), session.call(77, "/")],
+        [-101, -119, -6].map(Err)
+    );
+    assert_eq!(session.call(-11, ""), Ok(Vec::new()));
+    assert!(session.has_ended());
+}
+
+#[test]
+fn a_session_goes_on_with_its_number_and_a_bad_frame_ends_only_its_connection() {
+    let server = Server::start(&[]);
+    let (mut good, reply) = Session::open(&server, 99, &[]);
+    assert_eq!((reply.len(), &reply[4..16]), (36, &[&12_000u32.to_be_bytes()[..], &99u64.to_be_bytes()].concat()[..]));
+    for bad in [&[0x7f, 0, 0, 0][..], &string(&[0; 3]), &string(&[0, 0, 0, 1, 0, 0, 0, 4, 0, 0, 1, 0])] {
+        let (mut session, _) = Session::open(&server, 0, &[0]);
+        session.0.write_all(bad).unwrap();
+        assert!(session.has_ended());
+    }
+    assert_eq!(good.call(11, ""), Ok(Vec::new()));
+
+    let (mut socket, mut answer) = (TcpStream::connect(&server.address).unwrap(), String::new());
+    socket.write_all(b"ruok").unwrap();
+    socket.read_to_string(&mut answer).unwrap();
+    assert_eq!(answer, "imok");
+}
