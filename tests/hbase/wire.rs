@@ -431,6 +431,6 @@ async fn kerberos_is_refused_by_name_and_the_registry_preamble_gets_the_cluster_
     let both = text_of(b"SecuriRegist").await;
     assert!(
         both.contains("SecurityNotEnabledException")
-            && both.ends_with(rig.client.admin().status().await.unwrap().cluster_id())
+            && both.replace('-', "").ends_with(rig.client.admin().status().await.unwrap().cluster_id())
     );
 }

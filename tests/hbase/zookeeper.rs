@@ -60,7 +60,9 @@ async fn three_znodes_name_the_cluster_and_this_node_and_nothing_can_be_written(
     let (mut session, _) = Session::open(&server, 0, &[0]);
     let status = server.client().await.admin().status().await.unwrap();
     for parent in ["/hbase", "/hbase-unsecure", "/shop", "/apps/hbase"] {
-        assert_eq!(session.content::<Text>(&format!("{parent}/hbaseid")).text, status.cluster_id());
+        let uuid = session.content::<Text>(&format!("{parent}/hbaseid")).text;
+        assert_eq!(uuid.replace('-', ""), status.cluster_id());
+        assert_eq!(Vec::from_iter(uuid.split('-').map(str::len)), [8, 4, 4, 4, 12]);
         assert_eq!(session.content::<OneServer>(&format!("{parent}/master")).server.address(), server.address);
         assert_eq!(
             session.content::<MetaServer>(&format!("{parent}/meta-region-server")).server.address(),

@@ -23,6 +23,12 @@ pub struct Backend {
     pub env: Env,
 }
 
+/// HBase's Import needs a cluster's id in the form of a UUID.
+fn as_uuid(hex_digits: &str) -> String {
+    let dashed = |(at, digit)| [8, 12, 16, 20].contains(&at).then_some('-').into_iter().chain([digit]);
+    hex_digits.char_indices().flat_map(dashed).collect()
+}
+
 #[derive(Clone, Copy, Debug)]
 pub enum Protocol {
     HBase,

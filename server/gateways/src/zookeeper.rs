@@ -68,7 +68,7 @@ pub async fn serve(
     }
     let request = frames.take(u32::from_be_bytes(first) as usize).await?;
     let cluster_id = || (backend.cluster_id)().ok_or_else(|| io::Error::other("the node is not ready"));
-    let tree = Tree { cluster_id: cluster_id()?, server: ServerName::of(&backend.settings.address) };
+    let tree = Tree { cluster_id: crate::as_uuid(&cluster_id()?), server: ServerName::of(&backend.settings.address) };
     let (mut reply, mut is_last) = (open_session(request, backend.env.random.next_u64())?, false);
     loop {
         frames.reader.write_all(&[&(reply.len() as u32).to_be_bytes()[..], &reply].concat()).await?;

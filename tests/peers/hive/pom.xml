@@ -37,5 +37,6 @@
         <exclusion><groupId>jdk.tools</groupId><artifactId>*</artifactId></exclusion>
       </exclusions>
     </dependency>
+    <dependency><groupId>commons-collections</groupId><artifactId>commons-collections</artifactId><version>3.2.2</version></dependency>
   </dependencies>
 </project>

@@ -29,7 +29,8 @@ impl Gateway {
 
     /// Fails unless the node is ready, and the client then asks another.
     pub(super) fn cluster_id(&self) -> Result<String> {
-        (self.backend.cluster_id)().ok_or_else(|| Exception::not_serving("this node is starting, stopping or cut off"))
+        let id = (self.backend.cluster_id)().map(|id| crate::as_uuid(&id));
+        id.ok_or_else(|| Exception::not_serving("this node is starting, stopping or cut off"))
     }
 
     pub(super) fn own_name(&self) -> ServerName {

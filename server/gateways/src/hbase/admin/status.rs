@@ -47,7 +47,7 @@ impl Gateway {
             live_servers: status.servers.iter().map(show_server).collect(),
             dead_servers: names(&status.dead_servers),
             transitions,
-            cluster_id: Text { text: status.cluster_id },
+            cluster_id: Text { text: crate::as_uuid(&status.cluster_id) },
             master: ServerName::of(&status.active_master),
             backup_masters: names(&status.backup_masters),
             is_balancer_on: if wants(Part::Balancer) { Some(self.switch(Switch::Balancer, None).await?) } else { None },
