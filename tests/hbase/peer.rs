@@ -65,10 +65,10 @@ impl Hbase {
     pub fn start() -> Self {
         let (directory, ready) = (TempDir::new().unwrap(), "Master has completed initialization");
         output_of(peer(Self::ADDRESS).args(["install", "hbase"]), "");
-        Self {
-            _process: Running::until_it_says(peer(Self::ADDRESS).arg("hbase").arg(directory.path()), &directory, ready),
-            _directory: directory,
-        }
+        let mut command = peer(Self::ADDRESS);
+        // Otherwise each family of each region takes 2 MiB of the heap.
+        command.env("SITE", "hbase.hregion.memstore.mslab.enabled=false").arg("hbase").arg(directory.path());
+        Self { _process: Running::until_it_says(&mut command, &directory, ready), _directory: directory }
     }
 
     pub fn address(&self) -> &str {

@@ -23,6 +23,8 @@ use super::process::Process;
 use crate::checks::{Checks, Options};
 
 const LEAST_ACKNOWLEDGED: u64 = 500;
+/// How long the collector gets in a cluster at rest.
+const COLLECTING: Duration = Duration::from_secs(6);
 /// For each step of the way back after the last fault.
 const HEALING: Duration = Duration::from_secs(60);
 /// Of the collector.
@@ -132,7 +134,13 @@ impl Run {
         for _ in 0..4 {
             let live =
                 self.as_client("the servers", async move |client| Ok(until_available(&client, servers).await))?;
-            for _ in 0..30 {
+            let (began, mut splits) = (journal::now(), journal::counted("split"));
+            let mut deadline = began + COLLECTING;
+            while journal::now() < deadline.min(began + HEALING) {
+                // Splits hold the collector back, and its pauses then grow as long as they have lasted.
+                if std::mem::replace(&mut splits, journal::counted("split")) < splits {
+                    deadline = journal::now() + (journal::now() - began) + COLLECTING;
+                }
                 let mut left = self.garbage(&live);
                 left.retain(|name| garbage.as_ref().is_none_or(|earlier| earlier.contains(name)));
                 if garbage.insert(left).is_empty() {
