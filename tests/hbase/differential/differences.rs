@@ -31,6 +31,12 @@ pub fn minds_unseen_rows(filter: &Filter) -> bool {
     any(filter, &|part| is(part, Combination::While) && any(part, &tests_row_keys))
 }
 
+/// In a scan, HBase drops a family whose next cell comes after the count is reached, even if that cell is deleted or not
+/// asked for.
+pub fn minds_unseen_cells(filter: &Filter) -> bool {
+    any(filter, &|part| matches!(kind(part), Kind::ColumnCount(_)))
+}
+
 /// In HBase, whether its end also ends the scan depends on where a reply ends.
 pub fn may_finish(filter: &Filter) -> bool {
     any(filter, &|part| matches!(kind(part), Kind::Page(_) | Kind::ColumnCount(_)) || is(part, Combination::While))

@@ -13,7 +13,8 @@ use rand::seq::{IndexedRandom, IteratorRandom, SliceRandom};
 use widecol_proto::v1::Filter;
 
 use super::differences::{
-    may_differ, may_fail_in_hbase, may_fail_on_files, may_finish, minds_unseen_rows, needs_whole_rows,
+    may_differ, may_fail_in_hbase, may_fail_on_files, may_finish, minds_unseen_cells, minds_unseen_rows,
+    needs_whole_rows,
 };
 use super::filters::operator;
 use super::random::random_filter;
@@ -173,7 +174,7 @@ impl History<'_> {
 
     fn scan(&mut self) {
         let reversed = self.random.random_bool(0.4);
-        let filter = self.filter(reversed);
+        let filter = self.filter(reversed).filter(|filter| !minds_unseen_cells(filter));
         let mut ends = [(); 2].map(|()| self.key().slice(..*[3, 3, 3, 2, 1].choose(self.random).unwrap()));
         ends.sort_by(|a, b| if reversed { b.cmp(a) } else { a.cmp(b) });
         let mut line = if reversed { "scan reversed" } else { "scan" }.to_owned();
