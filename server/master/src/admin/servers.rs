@@ -81,7 +81,9 @@ pub(super) async fn add_master(context: Arc<Context>, MasterRequest { address, .
     }
     context.group.commit(Command::SetMember(Member { is_learner: true, ..member.clone() })).await?;
     let catch_up = async {
-        while !context.group.up_to_date_members().await?.contains(&member.id) {
+        // If another request removes it meanwhile, the commit below is refused.
+        let is_member = || context.group.catalog().cluster().members.iter().any(|other| other.id == member.id);
+        while is_member() && !context.group.up_to_date_members().await?.contains(&member.id) {
             sleep(CATCH_UP_POLL).await;
         }
         Ok(())
