@@ -9,6 +9,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use widecol_hbase::wire;
 use widecol_proto::v1::call::Request;
+use widecol_proto::v1::data_client::DataClient;
 use widecol_proto::v1::reply::Outcome;
 use widecol_proto::v1::{Call, Calls, GetRequest, MutateRequest, ScanRequest, Selection, Step, StepKind};
 use widecol_proto::{Error, ErrorCode};
@@ -36,12 +37,17 @@ async fn connections(budget_mib: usize, count: usize) {
     let rig = Rig::start(budget_mib, &[]).await;
     rig.table("t").await;
     let connected: Vec<_> = stream::iter(0..count).map(|_| rig.connect()).buffered(100).collect().await;
-    // All at once, and each stream then stays open with whatever buffers it has grown.
-    let exchanges = connected.into_iter().enumerate().map(async |(number, mut data)| {
+    // Begun a few at a time, as encoding them all at once stalls this process until the server closes its connections.
+    let begin = async |(number, mut data): (usize, DataClient<_>)| {
         let gets = (0..4).map(|row| Request::Get(get("full", (number + row) % 200)));
         let put = Request::Mutate(mutation("t", number, StepKind::Put, 200 * KIB));
         let requests = stream::iter([calls(gets.chain([put]))]).chain(stream::pending());
-        let (mut replies, mut answered) = (data.exchange(requests).await.unwrap().into_inner(), 0);
+        data.exchange(requests).await.unwrap().into_inner()
+    };
+    let begun = stream::iter(connected.into_iter().enumerate()).map(begin).buffer_unordered(20);
+    // Each stream then stays open, with whatever buffers it has grown.
+    let exchanges = begun.map(async |mut replies| {
+        let mut answered = 0;
         while answered < 5 {
             for reply in replies.message().await.unwrap().unwrap().replies {
                 match reply.outcome.unwrap() {
@@ -53,7 +59,7 @@ async fn connections(budget_mib: usize, count: usize) {
         }
         replies
     });
-    let _open = try_join_all(exchanges.map(tokio::spawn)).await.unwrap();
+    let _open = try_join_all(exchanges.map(tokio::spawn).collect::<Vec<_>>().await).await.unwrap();
     assert!(rig.server.metric("connections") > count as u64);
     rig.check(count).await;
 }

@@ -95,7 +95,8 @@ async fn read_wide_row(table: &Table, cells: usize, value_bytes: usize) {
 }
 
 async fn huge_row(budget_mib: usize, cells: usize, value_bytes: usize) {
-    let rig = Rig::start(budget_mib, &[]).await;
+    // Compactions replace the row's files while it is read, and a read must end within the lease after that.
+    let rig = Rig::start(budget_mib, &["--scan-lease", "10min"]).await;
     let table = rig.table("t").await;
     write_wide_row(&table, cells, value_bytes).await;
     read_wide_row(&table, cells, value_bytes).await;

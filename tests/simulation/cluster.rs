@@ -87,13 +87,13 @@ impl Cluster {
         journal::pass(TICK);
         self.machines.step().unwrap();
         self.disk.state().land_steps_due_by(journal::now());
-        for node in 0..self.members.len() {
+        for (node, name) in NODES.iter().enumerate().take(self.members.len()) {
             if self.members[node].process.is_none() && self.members[node].restart_at <= journal::now() {
                 self.start(node);
             }
             let Some(exit) = self.members[node].process.as_mut().and_then(Process::tick) else { continue };
             let exit = exit.map_err(|error| format!("{error:#}"));
-            journal::note(format_args!("{} exits: {exit:?}", NODES[node]));
+            journal::note(format_args!("{name} exits: {exit:?}"));
             self.kill(node, RESTART_PAUSE);
             if let Err(error) = exit
                 && !error.contains("simulated")
@@ -148,7 +148,7 @@ impl Cluster {
             tokio::select! {
                 biased;
                 error = node.failed() => Err(error),
-                () = stop.notified() => node.shut_down().await.or_else(|error| Ok(journal::note(error))),
+                () = stop.notified() => node.shut_down().await.inspect_err(|error| journal::note(error)).or(Ok(())),
                 never = serve => never,
             }
         };

@@ -132,11 +132,11 @@ impl Run {
     fn check_garbage(&mut self) -> Result<(), Finding> {
         let (servers, mut garbage) = (self.cluster.plan.region_servers(), None::<Vec<String>>);
         for _ in 0..4 {
+            let (began, mut splits) = (journal::now(), journal::counted("split"));
             let live =
                 self.as_client("the servers", async move |client| Ok(until_available(&client, servers).await))?;
-            let (began, mut splits) = (journal::now(), journal::counted("split"));
-            let mut deadline = began + COLLECTING;
-            while journal::now() < deadline.min(began + HEALING) {
+            let (mut deadline, latest) = (journal::now() + COLLECTING, journal::now() + 2 * HEALING);
+            while journal::now() < deadline.min(latest) {
                 // Splits hold the collector back, and its pauses then grow as long as they have lasted.
                 if std::mem::replace(&mut splits, journal::counted("split")) < splits {
                     deadline = journal::now() + (journal::now() - began) + COLLECTING;

@@ -43,7 +43,7 @@ pub struct Engine {
     pub env: Env,
     pub settings: Settings,
     pub metrics: Metrics,
-    pub(crate) cache: BlockCache,
+    pub(crate) cache: Arc<BlockCache>,
     pub(crate) block_room: BlockRoom,
     pub(crate) nonce_room: Arc<NonceRoom>,
     pub(crate) pacer: Pacer,
@@ -58,7 +58,7 @@ pub struct Engine {
 impl Engine {
     pub fn new(env: Env, settings: Settings, metrics: Metrics) -> Arc<Self> {
         Arc::new(Self {
-            cache: BlockCache::new(settings.block_cache_bytes),
+            cache: BlockCache::new(settings.block_cache_bytes).into(),
             block_room: BlockRoom::new(settings.block_cache_bytes / 10),
             nonce_room: NonceRoom::new(settings.nonce_bytes),
             pacer: Pacer::new(settings.compaction_bytes_per_second),

@@ -6,6 +6,8 @@ use bytes::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use widecol_proto::{Error, ErrorCode, Result};
 
+use crate::hfile::{BlockCache, Loan};
+
 const PERMIT_BYTES: usize = 1024;
 
 pub struct ResultRoom(Arc<Semaphore>);
@@ -13,6 +15,7 @@ pub struct ResultRoom(Arc<Semaphore>);
 struct Charged {
     value: Bytes,
     _room: OwnedSemaphorePermit,
+    _loan: Option<Loan>,
 }
 
 impl AsRef<[u8]> for Charged {
@@ -27,13 +30,13 @@ impl ResultRoom {
     }
 
     /// The same value, which holds its room until its last copy is dropped. It never waits, as the caller has a row locked.
-    pub fn charge(&self, value: Bytes) -> Result<Bytes> {
+    pub fn charge(&self, value: Bytes, cache: &Arc<BlockCache>) -> Result<Bytes> {
         let permits = u32::try_from(value.len() / PERMIT_BYTES).unwrap_or(u32::MAX);
         if permits == 0 {
             return Ok(value);
         }
         let busy = |_| Error::new(ErrorCode::Busy, "the results of earlier appends have not been fetched yet");
         let room = self.0.clone().try_acquire_many_owned(permits).map_err(busy)?;
-        Ok(Bytes::from_owner(Charged { value, _room: room }))
+        Ok(Bytes::from_owner(Charged { _loan: cache.lend(value.len() as u64), value, _room: room }))
     }
 }

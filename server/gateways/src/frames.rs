@@ -6,24 +6,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncReadExt, BufReader};
 use widecol_proto::limits::check_size;
-use widecol_regionserver::{Account, Charge};
+use widecol_regionserver::Account;
 
 const BUFFER_BYTES: usize = 16 << 10;
 
 pub struct Frames<R> {
     pub reader: BufReader<R>,
     account: Arc<Account>,
-}
-
-struct Received {
-    bytes: Vec<u8>,
-    _charge: Charge,
-}
-
-impl AsRef<[u8]> for Received {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
-    }
 }
 
 impl<R: AsyncRead + Unpin> Frames<R> {
@@ -47,6 +36,6 @@ impl<R: AsyncRead + Unpin> Frames<R> {
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
         }
-        Ok(Bytes::from_owner(Received { bytes, _charge: charge }))
+        Ok(charge.attach_to(bytes))
     }
 }

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
+use bytes::Bytes;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 
 const PERMIT_BYTES: usize = 1024;
@@ -22,10 +23,26 @@ impl Charge {
         self.within_cap.is_some()
     }
 
+    /// The charge lasts until the last slice of the bytes is dropped.
+    pub fn attach_to(self, bytes: Vec<u8>) -> Bytes {
+        Bytes::from_owner(ChargedBytes { bytes, _charge: self })
+    }
+
     pub fn shrink_to(&mut self, bytes: usize) {
         for permit in [Some(&mut self.taken), self.within_cap.as_mut()].into_iter().flatten() {
             drop(permit.split(permit.num_permits().saturating_sub(bytes.div_ceil(PERMIT_BYTES))));
         }
+    }
+}
+
+struct ChargedBytes {
+    bytes: Vec<u8>,
+    _charge: Charge,
+}
+
+impl AsRef<[u8]> for ChargedBytes {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
     }
 }
 

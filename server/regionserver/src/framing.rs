@@ -31,17 +31,6 @@ pub struct Incoming {
     limit_bytes: usize,
 }
 
-struct Received {
-    bytes: Vec<u8>,
-    _charge: Charge,
-}
-
-impl AsRef<[u8]> for Received {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
-    }
-}
-
 impl Incoming {
     pub fn new(body: Body, limit_bytes: usize) -> Self {
         Self { body, rest: Bytes::new(), limit_bytes }
@@ -64,7 +53,7 @@ impl Incoming {
     /// The message whose size was last given. The charge lasts until its last slice is dropped.
     pub async fn message(&mut self, size_bytes: usize, charge: Charge, account: &Arc<Account>) -> Result<Bytes> {
         let _transfer = (self.rest.len() < size_bytes).then(|| account.begin_transfer());
-        Ok(Bytes::from_owner(Received { bytes: self.take(size_bytes).await?, _charge: charge }))
+        Ok(charge.attach_to(self.take(size_bytes).await?))
     }
 
     async fn take(&mut self, size_bytes: usize) -> Result<Vec<u8>> {

@@ -21,9 +21,12 @@ pub fn may_fail_in_hbase(filter: &Filter) -> bool {
     !filter.members.is_empty() && any(filter, &is_fuzzy)
 }
 
-/// HBase compares a prefix with the short keys of a file's index, and throws.
+/// HBase compares a prefix or a component with the short keys of a file's index, and throws.
 pub fn may_fail_on_files(filter: &Filter) -> bool {
-    any(filter, &|part| matches!(kind(part), Kind::Prefix(_)))
+    any(filter, &|part| match kind(part) {
+        Kind::Row(test) => matches!(test.comparator, Some(Comparator::BinaryComponent(_))),
+        other => matches!(other, Kind::Prefix(_)),
+    })
 }
 
 /// HBase shows such a filter the keys of deleted rows, and of those that have no cell in the time range.
@@ -65,7 +68,8 @@ fn is_faulty_in_reverse(filter: &Filter) -> bool {
         Kind::FuzzyRow(_) => true,
         Kind::Prefix(prefix) => prefix.ends_with(b"\xff"),
         Kind::MultiRowRange(list) => {
-            list.intervals.len() > 1 && list.intervals.iter().any(|range| range.high.is_none())
+            let is_empty = |range: &Interval| range.low == range.high && range.exclude_low && !range.exclude_high;
+            list.intervals.len() > 1 && list.intervals.iter().any(|range| range.high.is_none() || is_empty(range))
         }
         _ if is(part, Combination::While) => any(part, &tests_row_keys),
         _ if is(part, Combination::Any) => any(part, &seeks_columns),

@@ -8,7 +8,7 @@ mod rewrite;
 pub(crate) use expiry::{Expiry, is_shorter};
 pub(crate) use pacer::Pacer;
 pub(crate) use policy::{Choice, choose, choose_around};
-pub(crate) use rewrite::Rewrite;
+pub(crate) use rewrite::{BLOCK_COPIES, Rewrite};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CompactionKind {

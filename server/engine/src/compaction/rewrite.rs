@@ -11,6 +11,8 @@ use crate::cell::Cell;
 use crate::hfile::HFileWriter;
 use crate::read::{Hiding, Merge, Purpose, Retention, Source, Verdict, expiry_ms};
 
+/// How many times over a rewrite may hold one block: as stored, built, compressed, and twice on its way out.
+pub const BLOCK_COPIES: u64 = 5;
 /// How many cells pass between chances for other tasks, and for giving up.
 const CELLS_PER_TURN: u64 = 4096;
 

@@ -42,7 +42,8 @@ impl BloomFilter {
 
     pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
         // The library would divide by a length of zero, and compute however many hashes it is told to.
-        let is_usable = |bloom: &Bloom<_>| bloom.len() > 0 && bloom.number_of_hash_functions() <= MAX_HASHES;
+        let is_usable =
+            |bloom: &Bloom<_>| (1..).contains(&bloom.len()) && bloom.number_of_hash_functions() <= MAX_HASHES;
         Bloom::from_slice(bytes).ok().filter(is_usable).map(Self).ok_or(Malformed)
     }
 

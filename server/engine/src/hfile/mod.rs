@@ -17,7 +17,7 @@ mod summary;
 mod tests;
 mod writer;
 
-pub use cache::BlockCache;
+pub use cache::{BlockCache, Loan};
 pub use cursor::FileCursor;
 pub use reader::HFile;
 pub use writer::HFileWriter;

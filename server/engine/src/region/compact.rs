@@ -10,7 +10,7 @@ use super::commit::{Change, NewFile};
 use super::range_delete::is_sweep_due;
 use super::{Region, Store, View};
 use crate::CompactionKind;
-use crate::compaction::{Choice, Expiry, Rewrite, choose, choose_around};
+use crate::compaction::{BLOCK_COPIES, Choice, Expiry, Rewrite, choose, choose_around};
 use crate::hfile::{FileCursor, HFile};
 use crate::range_markers::RangeMarkers;
 use crate::read::{Hiding, Source};
@@ -116,6 +116,9 @@ impl Region {
         };
         let sources =
             inputs.iter().filter(is_needed).map(|file| Source::File(FileCursor::new(file.clone(), false))).collect();
+        let block_bytes = || inputs.iter().map(|file| file.stored.summary.largest_block_bytes);
+        let _loan =
+            self.engine.cache.lend(block_bytes().sum::<u64>() + BLOCK_COPIES * block_bytes().max().unwrap_or(0));
         let running = &self.running_compactions[usize::from(is_major)];
         running.store(1, Ordering::Relaxed);
         let written = rewrite.run(sources, go_on).await;

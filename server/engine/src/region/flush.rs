@@ -12,7 +12,7 @@ use super::range_delete::weigh_recent_markers;
 use super::view::new_memstore;
 use super::{Region, View};
 use crate::cell::Sequence;
-use crate::compaction::Rewrite;
+use crate::compaction::{BLOCK_COPIES, Rewrite};
 use crate::memstore::MemCursor;
 use crate::read::Source;
 use crate::wal::Pin;
@@ -99,6 +99,7 @@ impl Region {
                 is_major: false,
                 is_paced: false,
             };
+            let _loan = self.engine.cache.lend(BLOCK_COPIES * memstore.largest_edit_bytes() as u64);
             let sources = vec![Source::Memory(MemCursor::new(memstore, frozen.sequence))];
             if let Some(stored) = rewrite.run(sources, || self.wal.liveness().fail_if_ended()).await? {
                 self.engine.metrics.flushed_bytes.inc_by(stored.size_bytes);

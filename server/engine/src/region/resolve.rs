@@ -78,7 +78,7 @@ impl Region {
             self.check_edit_size(size_bytes)?;
             if step.reads_old_value() {
                 let cell = &mut resolved.cells[known];
-                cell.value = self.engine.result_room.charge(std::mem::take(&mut cell.value))?;
+                cell.value = self.engine.result_room.charge(std::mem::take(&mut cell.value), &self.engine.cache)?;
                 resolved.response.cells.extend((!request.omit_cells).then(|| written(step, cell)));
             }
             if index < last_read {
