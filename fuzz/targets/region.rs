@@ -60,7 +60,7 @@ pub async fn open(disk: &MemoryDisk, opening: Opening) -> Result<Arc<Region>> {
         DeadLog { incarnation: life - 1, segments: marker::fence(&*env.storage, Incarnation(life - 1)).await? };
     let settings = Settings {
         block_cache_bytes: 1 << 20,
-        replay_memory_bytes: 8 << 10,
+        memstores_bytes: 8 << 10,
         wal_segment_bytes: 400,
         max_cell_bytes: 1 << 20,
         max_edit_bytes: 1 << 20,

@@ -22,8 +22,8 @@ const MAX_RELEASED_FILES: usize = 10_000;
 pub struct Settings {
     /// Reads under way may hold a tenth as much again.
     pub block_cache_bytes: u64,
-    /// While it replays a log, the engine flushes by itself to keep memstores below this.
-    pub replay_memory_bytes: u64,
+    /// The most for all memstores. The engine flushes by itself only to keep a replay below it.
+    pub memstores_bytes: u64,
     pub wal_segment_bytes: u64,
     /// The most that an increment or an append may make of a cell.
     pub max_cell_bytes: usize,

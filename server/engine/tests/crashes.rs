@@ -19,7 +19,7 @@ const LOG_KINDS: [LogKind; 3] = [LogKind::Appended, LogKind::Replicated, LogKind
 const PATIENCE: Duration = Duration::from_secs(90);
 
 fn cramped() -> Settings {
-    Settings { wal_segment_bytes: 1024, replay_memory_bytes: 2048, ..settings() }
+    Settings { wal_segment_bytes: 1024, memstores_bytes: 2048, ..settings() }
 }
 
 /// Keeps what the table must hold, and what it may hold if the last write was not acknowledged.

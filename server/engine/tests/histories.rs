@@ -134,7 +134,7 @@ async fn every_way_of_keeping_versions_agrees_with_the_model() {
 #[tokio::test(start_paused = true)]
 async fn rows_across_blocks_agree_with_the_model_when_memory_is_scarce() {
     let families = ["f VERSIONS=3 BLOCKSIZE=1024 COMPRESSION=NONE", "g VERSIONS=2 BLOCKSIZE=1024 BLOOMFILTER=NONE"];
-    let settings = Settings { block_cache_bytes: 0, replay_memory_bytes: 4096, wal_segment_bytes: 2048, ..settings() };
+    let settings = Settings { block_cache_bytes: 0, memstores_bytes: 4096, wal_segment_bytes: 2048, ..settings() };
     check(Configuration { families, settings, rows: 8, columns: 30, max_value_bytes: 1500 }).await;
 }
 

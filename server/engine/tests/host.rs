@@ -19,7 +19,7 @@ pub const START_MS: i64 = 1_000_000;
 pub fn settings() -> Settings {
     Settings {
         block_cache_bytes: 8 << 20,
-        replay_memory_bytes: 64 << 20,
+        memstores_bytes: 64 << 20,
         wal_segment_bytes: 1 << 20,
         max_cell_bytes: 10 << 20,
         max_edit_bytes: 16 << 20,

@@ -94,7 +94,7 @@ impl Settings {
             // The engine takes a tenth as much again for the blocks that reads hold.
             block_cache_bytes: self.memory_bytes / 32 * 9,
             nonce_bytes: (self.memory_bytes / 64) as usize,
-            replay_memory_bytes: self.memstores_bytes(),
+            memstores_bytes: self.memstores_bytes(),
             wal_segment_bytes: WAL_SEGMENT_BYTES.min(self.max_wal_bytes / 8),
             max_cell_bytes: self.max_cell_bytes,
             max_edit_bytes: self.request_limit_bytes() as usize,

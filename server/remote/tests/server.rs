@@ -23,7 +23,7 @@ impl Server {
         let liveness = Liveness::begin(&env, Incarnation(number)).await.unwrap();
         let settings = Settings {
             block_cache_bytes: 0,
-            replay_memory_bytes: 64 << 20,
+            memstores_bytes: 64 << 20,
             wal_segment_bytes: 64 << 10,
             max_cell_bytes: 10 << 20,
             max_edit_bytes: 16 << 20,

@@ -134,10 +134,14 @@ public class AdminTour {
   static void cluster() {
     ask("status", () -> {
       ClusterMetrics status = admin.getClusterMetrics();
+      // HBase's master hears of a server's regions only every three seconds.
+      for (int waits = 0; waits < 300 && !lists(status, region(0)); waits++) {
+        Thread.sleep(100);
+        status = admin.getClusterMetrics();
+      }
       return List.of(status.getHBaseVersion().substring(0, 5), status.getLiveServerMetrics().size(), status.getDeadServerNames(),
           status.getBackupMasterNames(), status.getBalancerOn(), status.getClusterId().equals(connection.getClusterId()),
-          status.getTableRegionStatesCount().get(TABLE).getOpenRegions(),
-          status.getLiveServerMetrics().get(server()).getRegionMetrics().containsKey(region(0).getRegionName()));
+          status.getTableRegionStatesCount().get(TABLE).getOpenRegions(), lists(status, region(0)));
     });
     ask("balancer", () -> List.of(admin.balancerSwitch(false, true), admin.isBalancerEnabled(), admin.balance(), admin.balancerSwitch(true, true)));
     ask("splits", () -> List.of(admin.splitSwitch(false, true), admin.isSplitEnabled(), admin.isMergeEnabled(), admin.splitSwitch(true, true)));
@@ -210,6 +214,10 @@ public class AdminTour {
 
   static RegionInfo region(int index) throws Exception {
     return admin.getRegions(TABLE).get(index);
+  }
+
+  static boolean lists(ClusterMetrics status, RegionInfo region) throws Exception {
+    return status.getLiveServerMetrics().get(server()).getRegionMetrics().containsKey(region.getRegionName());
   }
 
   static ServerName server() throws Exception {

@@ -45,7 +45,7 @@ async fn cursor(cells: &[(Option<&str>, Cell<'_>)], listings: [usize; 2]) -> Fil
     env.storage.put(&stored.name().to_string(), file.into()).await.unwrap();
     let settings = Settings {
         block_cache_bytes: 1 << 20,
-        replay_memory_bytes: 0,
+        memstores_bytes: 0,
         wal_segment_bytes: 0,
         max_cell_bytes: 0,
         max_edit_bytes: 0,

@@ -186,7 +186,7 @@ async fn replay(
             }
         }
         let replayed_bytes = || waiting.values().map(|region| region.active_bytes()).sum::<u64>();
-        let limit_bytes = engine.settings.replay_memory_bytes;
+        let limit_bytes = engine.settings.memstores_bytes;
         while engine.memstore_bytes() > limit_bytes
             && replayed_bytes() > limit_bytes / 4
             && let Some(largest) = waiting.values().max_by_key(|region| region.active_bytes())

@@ -8,7 +8,7 @@ use widecol_proto::key::{Quoted, successor};
 use widecol_proto::limits::check_cell;
 use widecol_proto::v1::condition::Test;
 use widecol_proto::v1::{self, KeyRange, MutateRequest, MutateResponse, Step, StepKind};
-use widecol_proto::{Error, Result};
+use widecol_proto::{Error, ErrorCode, Result};
 
 use super::Region;
 use super::row_walk::LockedFamily;
@@ -22,6 +22,7 @@ use crate::read::Snapshot;
 
 /// Above every real sequence number.
 const FIRST_TENTATIVE_SEQUENCE: Sequence = 1 << 62;
+const LARGE_OLD_VALUE_BYTES: usize = 4 << 10;
 
 #[derive(Default)]
 pub struct Resolved {
@@ -115,7 +116,13 @@ impl Region {
             let count = old.map_or(Ok([0; 8]), <[u8; 8]>::try_from).map_err(|old| not_a_counter(step, old.len()))?;
             Bytes::copy_from_slice(&i64::from_be_bytes(count).wrapping_add(step.amount).to_be_bytes())
         };
-        check_cell(family.row, step, cell.value.len(), self.engine.settings.max_cell_bytes)
+        check_cell(family.row, step, cell.value.len(), self.engine.settings.max_cell_bytes)?;
+        // The host has admitted it by the size of its request, and perhaps hundreds like it at the same moment.
+        let is_large = cell.value.len() >= step.value.len() + LARGE_OLD_VALUE_BYTES;
+        if is_large && self.engine.memstore_bytes() >= self.engine.settings.memstores_bytes {
+            return Err(Error::new(ErrorCode::Busy, "the server's memstores are full"));
+        }
+        Ok(())
     }
 
     /// Lets later steps read the cells from `first` on.
