@@ -126,13 +126,16 @@ async fn the_real_shell_and_ycsb_run() {
         scan 'usertable', FILTER => \"ValueFilter(=, 'binary:v')\"
         scan 'hbase:meta', COLUMNS => 'info:server', FILTER => \"PrefixFilter('usertable,user')\"
         status
+        disable 'usertable'
+        alter 'usertable', NAME => 'f', VERSIONS => 3
+        enable 'usertable'
         scan 'missing'
         create 'nowhere:t', 'f'
         exit 0\n";
     let output = output_of(peer(&server.address).arg("shell"), script);
     let (meta, status) = (format!("value={}", server.address), "1 active master, 0 backup masters, 1 servers");
     for expected in [
-        "Done.",
+        "All regions updated.",
         "00:00:00.007, value=v",
         " usertable,user5,",
         &meta,

@@ -135,5 +135,7 @@ fn count_regions(of_table: &[Region]) -> TableCounts {
     let count = |state| of_table.iter().filter(|region| region.state() == state).count() as u32;
     let (open, closed, total) = (count(RegionState::Open), count(RegionState::Closed), of_table.len() as u32);
     let counts = RegionCounts { open, split: 0, closed, changing: total - open - closed, total };
+    // HBase counts no region of a disabled table.
+    let counts = if closed == total { RegionCounts::default() } else { counts };
     TableCounts { table: TableName::of(&of_table[0].table), counts }
 }
