@@ -49,6 +49,26 @@ async fn a_load_creates_the_table_and_writes_ycsbs_rows() {
 }
 
 #[test]
+fn over_hbases_rpc_single_calls_and_batches_follow_splits_and_find_the_same_rows() {
+    let server = Server::start(&["--flush-size", "256KiB", "--split-size", "512KiB"]);
+    let hbase = format!("--hbase {} --records 2000", server.address);
+    assert_eq!(report(&server, &format!("load {hbase} --batch 50 --verify"))["operations"], 2000);
+    for options in ["a", "a --batch 7", "e -p insertproportion=0", "f --batch 100"] {
+        let run = report(&server, &format!("run {hbase} --operations 600 --verify --workload {options}"));
+        assert_eq!(run["operations"], 600, "{options}");
+    }
+    let found = |line: &str, field: &str| {
+        ["--records 2000", &hbase].map(|way| report(&server, &format!("{line} {way}"))[field].as_u64().unwrap())
+    };
+    let ([ours, theirs], bytes) = (found("count", "matches"), found("scan --verify", "bytes"));
+    assert!(ours == theirs && (30..120).contains(&ours), "{ours} and {theirs}");
+    assert!(bytes[0] == bytes[1] && found("scan", "rows") == [2000; 2] && server.metric("regions") > 1);
+
+    let missing = bench(&server, &format!("run {hbase} -p columnfamily=g"));
+    assert!(text(&missing.stderr).contains("has no family \"g\""));
+}
+
+#[test]
 fn workloads_a_to_f_verify_while_the_table_flushes_and_splits() {
     let server = Server::start(&["--flush-size", "256KiB", "--split-size", "512KiB"]);
     report(&server, "load --records 2000");

@@ -28,6 +28,8 @@ pub(crate) enum Command {
     Run(Run),
     /// Read the whole table once, and report rows/s and MB/s
     Scan(Common),
+    /// Count the records whose first field begins with a text, and report the rows examined a second
+    Count(Count),
 }
 
 #[derive(Debug, clap::Args)]
@@ -42,6 +44,12 @@ pub(crate) struct Nodes {
 pub(crate) struct Common {
     #[command(flatten)]
     pub nodes: Nodes,
+    /// Speak HBase's RPC, to the HBase or widecol that has this ZooKeeper
+    #[arg(long, value_name = "HOST:PORT", value_delimiter = ',')]
+    pub hbase: Vec<String>,
+    /// With --hbase, let up to this many gets and puts share a call
+    #[arg(long, value_name = "N", requires = "hbase", default_value_t = 1, value_parser = value_parser!(u16).range(1..))]
+    pub batch: u16,
     /// One of YCSB's core workloads, a to f, or a YCSB workload file
     #[arg(long, value_name = "a..f|FILE", default_value = "a")]
     workload: String,
@@ -60,6 +68,15 @@ pub(crate) struct Common {
     /// Print the report as JSON
     #[arg(long)]
     pub json: bool,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Count {
+    #[command(flatten)]
+    common: Common,
+    /// What the field begins with; one value in 32 begins with the default
+    #[arg(long, value_name = "TEXT", default_value = "0")]
+    pub prefix: String,
 }
 
 #[derive(Debug, clap::Args)]
@@ -117,7 +134,7 @@ impl Command {
     pub fn common(&self) -> &Common {
         match self {
             Self::Load(paced) | Self::Run(Run { paced, .. }) => &paced.common,
-            Self::Scan(common) => common,
+            Self::Scan(common) | Self::Count(Count { common, .. }) => common,
         }
     }
 
@@ -125,7 +142,7 @@ impl Command {
         let (paced, operations) = match self {
             Self::Load(paced) => (Some(paced), None),
             Self::Run(run) => (Some(&run.paced), run.operations),
-            Self::Scan(_) => (None, None),
+            Self::Scan(_) | Self::Count(_) => (None, None),
         };
         let common = self.common();
         let mut workload = Workload::named(&common.workload, warn)?;

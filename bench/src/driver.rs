@@ -88,6 +88,9 @@ impl Schedule {
         self.answered += 1;
         if result.is_ok() {
             (self.last_success, self.failures_in_a_row) = (now, 0);
+            let (second, by_second) = ((now - self.start).as_secs() as usize, &mut self.tally.by_second);
+            by_second.resize(by_second.len().max(second + 1), 0);
+            by_second[second] += 1;
         } else {
             self.failures_in_a_row += 1;
             self.tally.gave_up |=

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use crate::database::{Database, Record};
 use crate::progress::Progress;
-use crate::report::ScanReport;
+use crate::report::{CountReport, ScanReport};
 use crate::session::Session;
 use crate::workload::Workload;
 
@@ -23,4 +23,11 @@ pub async fn scan(session: &Session<impl Database>, workload: &Workload, loaded:
     let loaded = loaded.unwrap_or(0);
     ensure!(rows >= loaded, "the table has {rows} rows, fewer than the {loaded} of --records");
     Ok(ScanReport::new(workload, rows, bytes, start.elapsed()))
+}
+
+/// The server does not tell how many rows it has examined, so they are taken to be the workload's records.
+pub async fn count(session: &Session<impl Database>, workload: &Workload, prefix: &str) -> Result<CountReport> {
+    let start = Instant::now();
+    let matches = session.count(prefix).await.context("the count failed")?;
+    Ok(CountReport::new(workload, matches, start.elapsed()))
 }

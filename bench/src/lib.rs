@@ -27,7 +27,7 @@ use anyhow::{Context, Result};
 
 pub use args::Args;
 use args::{Command, Job};
-use database::{Database, Widecol};
+use database::{Database, Hbase, Widecol};
 use driver::Plan;
 use report::{Report, WorkloadReport};
 use session::Session;
@@ -41,8 +41,11 @@ pub async fn run(args: Args) -> Result<()> {
     };
     let workload = command.workload(|warning| eprintln!("warning: {warning}"))?;
     let common = command.common();
-    let database = Widecol::open(&common.nodes.connect, &workload.table, &workload.family).await?;
-    let report = measure(&command, workload, database).await?;
+    let (table, family) = (workload.table.clone(), workload.family.clone());
+    let report = match &common.hbase[..] {
+        [] => measure(&command, workload, Widecol::open(&common.nodes.connect, &table, &family).await?).await?,
+        quorum => measure(&command, workload, Hbase::open(quorum, &table, &family, common.batch.into()).await?).await?,
+    };
     print(&report, common.json)?;
     report.verdict()
 }
@@ -65,6 +68,7 @@ async fn measure(command: &Command, workload: Workload, database: impl Database)
         }
         Command::Run(_) => WorkloadReport::new("run", &workload, driver::drive(&session, Plan::run(&workload)?).await?),
         Command::Scan(common) => return Ok(Report::Scan(full_scan::scan(&session, &workload, common.records).await?)),
+        Command::Count(count) => return Ok(Report::Count(full_scan::count(&session, &workload, &count.prefix).await?)),
     };
     Ok(Report::Workload(report))
 }

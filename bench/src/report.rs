@@ -16,6 +16,7 @@ use crate::workload::Workload;
 pub enum Report {
     Workload(WorkloadReport),
     Scan(ScanReport),
+    Count(CountReport),
 }
 
 #[derive(Serialize)]
@@ -35,6 +36,8 @@ pub struct WorkloadReport {
     pub failed: u64,
     first_error: Option<String>,
     gave_up: bool,
+    /// The operations that succeeded in each whole second.
+    by_second: Vec<u64>,
     by_operation: BTreeMap<&'static str, OperationReport>,
 }
 
@@ -61,6 +64,16 @@ pub struct ScanReport {
     bytes: u64,
     rows_per_second: f64,
     mb_per_second: f64,
+}
+
+#[derive(Serialize)]
+pub struct CountReport {
+    phase: &'static str,
+    table: String,
+    records: u64,
+    matches: u64,
+    seconds: f64,
+    rows_per_second: f64,
 }
 
 fn rate(count: u64, elapsed: Duration) -> f64 {
@@ -95,6 +108,9 @@ impl WorkloadReport {
             failed: 0,
             first_error: None,
             gave_up: false,
+            by_second: (0..tally.elapsed.as_secs() as usize)
+                .map(|at| tally.by_second.get(at).map_or(0, |&n| n))
+                .collect(),
             by_operation: BTreeMap::new(),
         };
         report.append(tally);
@@ -137,6 +153,13 @@ impl ScanReport {
     }
 }
 
+impl CountReport {
+    pub fn new(&Workload { ref table, records, .. }: &Workload, matches: u64, elapsed: Duration) -> Self {
+        let (seconds, rows_per_second) = (elapsed.as_secs_f64(), rate(records, elapsed));
+        Self { phase: "count", table: table.clone(), records, matches, seconds, rows_per_second }
+    }
+}
+
 fn whole(number: f64) -> HumanCount {
     HumanCount(number.round() as u64)
 }
@@ -150,6 +173,7 @@ impl fmt::Display for Report {
         match self {
             Self::Workload(report) => report.fmt(f),
             Self::Scan(report) => report.fmt(f),
+            Self::Count(report) => report.fmt(f),
         }
     }
 }
@@ -189,5 +213,13 @@ impl fmt::Display for ScanReport {
         write!(f, "scan of {}{}: ", self.table, verified_note(self.verified))?;
         write!(f, "{rows} rows, {megabytes:.1} MB in {:.2} s: ", self.seconds)?;
         write!(f, "{} rows/s, {:.1} MB/s", whole(self.rows_per_second), self.mb_per_second)
+    }
+}
+
+impl fmt::Display for CountReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (matches, records) = (HumanCount(self.matches), HumanCount(self.records));
+        write!(f, "count of {}: {matches} of {records} records match, ", self.table)?;
+        write!(f, "in {:.2} s: {} rows/s", self.seconds, whole(self.rows_per_second))
     }
 }

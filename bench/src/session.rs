@@ -61,6 +61,11 @@ impl<D: Database> Session<D> {
         self.scan(&Bytes::new(), None, &self.fields, visit).await
     }
 
+    /// How many records have a first field that begins with `prefix`.
+    pub async fn count(&self, prefix: &str) -> Result<u64> {
+        self.database.count(&self.fields[0], &prefix.to_owned().into()).await
+    }
+
     fn choose_fields(&self, all: bool, random: &mut SmallRng) -> &[Bytes] {
         if all { &self.fields } else { std::slice::from_ref(&self.fields[random.random_range(0..self.fields.len())]) }
     }

@@ -15,6 +15,8 @@ pub struct Tally {
     pub kinds: BTreeMap<Kind, KindTally>,
     pub first_error: Option<String>,
     pub gave_up: bool,
+    /// The successes in each second, up to the last that had one.
+    pub by_second: Vec<u64>,
     pub elapsed: Duration,
 }
 

@@ -56,6 +56,14 @@ async fn a_load_writes_ycsbs_rows_with_no_more_in_flight_than_allowed() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_report_counts_the_operations_of_each_whole_second() {
+    let database = loaded("--records 10").await;
+    database.state().latency = Duration::from_millis(1200);
+    let report = passing(&database, "run --records 10 --operations 6 --concurrency 2").await;
+    assert_eq!(report["by_second"], serde_json::json!([0, 2, 2]));
+}
+
+#[tokio::test(start_paused = true)]
 async fn each_core_workload_runs_its_mix_and_verifies() {
     let mixes: [(&str, &[(&str, f64)]); 6] = [
         ("a", &[("read", 0.5), ("update", 0.5)]),
@@ -158,7 +166,7 @@ read                   1,200          0        400     10.007     10.007     10.
         "mean_us": 10004, "p50_us": 10007, "p99_us": 10007, "p999_us": 10007, "max_us": 10007});
     let expected = json!({"phase": "run", "workload": "c", "table": "usertable", "records": 10, "concurrency": 4,
         "target": null, "seed": 1, "verified": false, "seconds": 3.0, "operations": 1200, "ops_per_second": 400.0, "failed": 0,
-        "first_error": null, "gave_up": false, "by_operation": {"read": read}});
+        "first_error": null, "gave_up": false, "by_second": [396, 400, 400], "by_operation": {"read": read}});
     assert_eq!(serde_json::to_value(report).unwrap(), expected);
     assert_eq!(passing(&database, "scan").await["bytes"], 10_230);
 }

@@ -7,10 +7,11 @@ use bytes::Bytes;
 use prost::Message;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
+use widecol_hbase::client::Connection;
 use widecol_hbase::names::META_REGION;
 use widecol_hbase::wire::mutation::{Change, FamilyChanges, Kind};
 use widecol_hbase::wire::*;
-use widecol_hbase::{Connection, cells, frame};
+use widecol_hbase::{cells, frame};
 use widecol_proto::net::Connector;
 use widecol_proto::packed::PackedCell;
 use widecol_proto::v1::{CellKind, KeyRange};
@@ -56,12 +57,12 @@ async fn send(connector: &dyn Connector, Calls { calls, has_no_codec }: Calls) -
         if !connections.contains_key(service) {
             let cell_codec = (!has_no_codec).then(|| cells::CODEC.into());
             let header = ConnectionHeader { service: service.into(), cell_codec, ..Default::default() };
-            connections.insert(service, Connection::open(connector.connect(ADDRESS.into()).await?, &header).await?);
+            connections.insert(service, Connection::open(connector.connect(ADDRESS.into()).await?, &header));
         }
-        let connection = connections.get_mut(service).expect("it is open");
+        let connection = connections.get(service).expect("it is open");
         let answer = timeout(PATIENCE, connection.call_encoded(&method, &parameter, &cells)).await?;
         match answer.expect("a well-framed call is answered") {
-            Ok((_, mut block)) => assert!(block.all(|cell| cell.is_ok())),
+            Ok((_, block)) => assert!(block.cells().all(|cell| cell.is_ok())),
             Err(failure) => verdict = Err(failure.text.into()),
         }
     }

@@ -5,10 +5,11 @@ use prost::Message;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use widecol_client::{Client, Durability, Table};
+use widecol_hbase::client::Connection;
+use widecol_hbase::frame;
 use widecol_hbase::names::META_REGION;
 use widecol_hbase::wire::mutation::{Change, FamilyChanges, Kind};
 use widecol_hbase::wire::*;
-use widecol_hbase::{Connection, frame};
 
 use crate::cluster::harness::schema;
 use crate::support::Server;
@@ -17,7 +18,7 @@ struct Rig {
     server: Server,
     client: Client,
     table: Table,
-    connection: Connection<TcpStream>,
+    connection: Connection,
 }
 
 impl Rig {
@@ -37,7 +38,9 @@ impl Rig {
     ) -> Result<(R, Vec<Cell>), String> {
         let outcome = self.connection.call(method, request, &[]).await.unwrap();
         let show = |failure: Failure| format!("{} {}", failure.class.rsplit('.').next().unwrap(), failure.text);
-        outcome.map(|(response, cells)| (response, cells.map(Result::unwrap).collect())).map_err(show)
+        outcome
+            .map(|(response, cells)| (response, cells.cells().map(|cell| cells.message_of(cell.unwrap())).collect()))
+            .map_err(show)
     }
 
     async fn region(&self, index: usize) -> RegionRef {
@@ -46,7 +49,7 @@ impl Rig {
             id: region.id(),
             table: TableName::of("t"),
             start: region.start_key().to_vec().into(),
-            end: Bytes::new(),
+            ..RegionInfo::default()
         }
         .reference()
     }
@@ -80,7 +83,7 @@ impl Rig {
     }
 }
 
-async fn connect(server: &Server) -> Connection<TcpStream> {
+async fn connect(server: &Server) -> Connection {
     let version = Some(ClientVersion::default());
     let header = ConnectionHeader {
         service: "ClientService".into(),
@@ -88,7 +91,7 @@ async fn connect(server: &Server) -> Connection<TcpStream> {
         version,
         ..Default::default()
     };
-    Connection::open(TcpStream::connect(&server.address).await.unwrap(), &header).await.unwrap()
+    Connection::open(TcpStream::connect(&server.address).await.unwrap(), &header)
 }
 
 fn meta() -> RegionRef {
@@ -340,7 +343,7 @@ async fn a_client_without_a_codec_gets_its_cells_inside_the_messages_and_may_nam
     let mut rig = Rig::start(&[]).await;
     rig.table.put("a").set("f", "p", "1").set("f", "q", "2").await.unwrap();
     let header = ConnectionHeader { service: "ClientService".into(), ..Default::default() };
-    rig.connection = Connection::open(TcpStream::connect(&rig.server.address).await.unwrap(), &header).await.unwrap();
+    rig.connection = Connection::open(TcpStream::connect(&rig.server.address).await.unwrap(), &header);
     let name = rig.region(0).await.name;
     let region =
         RegionRef { form: region_ref::Form::EncodedName.into(), name: name.slice(name.len() - 33..name.len() - 1) };

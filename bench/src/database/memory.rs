@@ -73,6 +73,11 @@ impl Database for Memory {
         let records = state.records.range(start..).take(limit.map_or(usize::MAX, |limit| limit as usize));
         stream::iter(records.map(|record| Ok(select(record, fields))).collect::<Vec<_>>())
     }
+
+    async fn count(&self, field: &Bytes, prefix: &Bytes) -> Result<u64> {
+        let has_prefix = |fields: &&Fields| fields.get(field).is_some_and(|value| value.starts_with(prefix));
+        Ok(self.state().records.values().filter(has_prefix).count() as u64)
+    }
 }
 
 impl Record for (Bytes, Fields) {

@@ -1,5 +1,6 @@
 //! What the benchmark needs of a store: one family of one table.
 
+mod hbase;
 #[cfg(test)]
 pub mod memory;
 mod widecol;
@@ -8,6 +9,7 @@ use anyhow::Result;
 use bytes::Bytes;
 use futures::Stream;
 
+pub use hbase::Hbase;
 pub use widecol::Widecol;
 
 /// In the reads, no `fields` means all fields.
@@ -26,6 +28,9 @@ pub trait Database: Send + Sync + 'static {
         limit: Option<u64>,
         fields: &[Bytes],
     ) -> impl Stream<Item = Result<Self::Record>> + Send + Unpin;
+
+    /// How many records have a newest value of `field` that begins with `prefix`. The server does the filtering.
+    fn count(&self, field: &Bytes, prefix: &Bytes) -> impl Future<Output = Result<u64>> + Send;
 }
 
 pub trait Record: Send {

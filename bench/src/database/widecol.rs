@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
-use widecol_client::{Client, FamilySchema, Reason, Row, Table, TableSchema};
+use widecol_client::{Client, Comparator, CompareOp, FamilySchema, Filter, Reason, Row, Table, TableSchema};
 
 use super::{Database, Record};
 
@@ -51,6 +51,14 @@ impl Database for Widecol {
         };
         let scan = if fields.is_empty() { scan.family(&self.family) } else { scan };
         fields.iter().fold(scan, |scan, field| scan.column(&self.family, field.clone())).stream().err_into()
+    }
+
+    async fn count(&self, field: &Bytes, prefix: &Bytes) -> Result<u64> {
+        let operand = Comparator::binary_prefix(prefix.clone());
+        let test = Filter::single_column_value(&self.family, field.clone(), CompareOp::Equal, operand);
+        let scan = self.table.scan(..).column(&self.family, field.clone());
+        let rows = scan.filter(test.filter_if_missing(true).and(Filter::key_only())).stream();
+        Ok(rows.try_fold(0, async |count, _| Ok(count + 1)).await?)
     }
 }
 

@@ -51,52 +51,71 @@ pub fn put_between_row_and_value(block: &mut Vec<u8>, cell: &PackedCell) {
 #[derive(Clone, Default)]
 pub struct Block(pub Bytes);
 
+/// A cell, as it lies in its block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct KeyValue<'a> {
+    pub row: &'a [u8],
+    pub family: &'a [u8],
+    pub qualifier: &'a [u8],
+    pub timestamp: i64,
+    /// A `CellType`, or any other number.
+    pub kind: i32,
+    pub value: &'a [u8],
+}
+
 impl Block {
     /// As far as they can be told apart.
     pub fn count(&self) -> usize {
-        let mut rest = self.clone();
-        std::iter::from_fn(|| rest.next_encoded()).count()
+        let mut rest = &self.0[..];
+        std::iter::from_fn(|| next_encoded(&mut rest)).count()
     }
 
     /// Sets the next `count` cells apart, so that a fault in one of them does not shift the others.
     pub fn split_to(&mut self, count: u32) -> Result<Self> {
-        let whole = self.0.clone();
-        (0..count).try_for_each(|_| self.next_encoded().map(drop)).ok_or_else(|| malformed("it has too few cells"))?;
-        Ok(Self(whole.slice(..whole.len() - self.0.len())))
+        let mut rest = &self.0[..];
+        (0..count)
+            .try_for_each(|_| next_encoded(&mut rest).map(drop))
+            .ok_or_else(|| malformed("it has too few cells"))?;
+        Ok(Self(self.0.split_to(self.0.len() - rest.len())))
     }
 
-    fn next_encoded(&mut self) -> Option<Bytes> {
-        let length = self.0.try_get_u32().ok()?;
-        take(&mut self.0, length as usize)
+    /// They end with the first error.
+    #[inline]
+    pub fn cells(&self) -> impl Iterator<Item = Result<KeyValue<'_>>> {
+        let mut rest = &self.0[..];
+        std::iter::from_fn(move || {
+            (!rest.is_empty()).then(|| {
+                next_encoded(&mut rest).and_then(decode).ok_or_else(|| {
+                    rest = &[];
+                    malformed("the lengths in a cell do not add up, or it has tags")
+                })
+            })
+        })
+    }
+
+    pub fn message_of(&self, KeyValue { row, family, qualifier, timestamp, kind, value }: KeyValue) -> Cell {
+        let [row, family, qualifier, value] = [row, family, qualifier, value].map(|part| self.0.slice_ref(part));
+        Cell { row, family, qualifier, timestamp, kind, value }
     }
 }
 
-impl Iterator for Block {
-    type Item = Result<Cell>;
-
-    fn next(&mut self) -> Option<Result<Cell>> {
-        let is_at_end = self.0.is_empty();
-        let cell = self.next_encoded().and_then(decode);
-        if cell.is_none() {
-            self.0.clear();
-        }
-        (!is_at_end).then(|| cell.ok_or_else(|| malformed("the lengths in a cell do not add up, or it has tags")))
-    }
+#[inline]
+fn next_encoded<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let length = rest.try_get_u32().ok()?;
+    rest.split_off(..length as usize)
 }
 
-fn decode(mut encoded: Bytes) -> Option<Cell> {
+#[inline]
+fn decode(mut encoded: &[u8]) -> Option<KeyValue<'_>> {
     let (key_bytes, value_bytes) = (encoded.try_get_u32().ok()?, encoded.try_get_u32().ok()?);
-    let mut key = take(&mut encoded, key_bytes as usize).filter(|_| encoded.len() == value_bytes as usize)?;
-    let row = key.try_get_u16().ok().and_then(|length| take(&mut key, length.into()))?;
-    let family = key.try_get_u8().ok().and_then(|length| take(&mut key, length.into()))?;
-    let qualifier = key.len().checked_sub(8 + 1).and_then(|length| take(&mut key, length))?;
-    Some(Cell { row, family, qualifier, timestamp: key.get_i64(), kind: key.get_u8().into(), value: encoded })
+    let mut key = encoded.split_off(..key_bytes as usize).filter(|_| encoded.len() == value_bytes as usize)?;
+    let row = key.try_get_u16().ok().and_then(|length| key.split_off(..usize::from(length)))?;
+    let family = key.try_get_u8().ok().and_then(|length| key.split_off(..usize::from(length)))?;
+    let qualifier = key.len().checked_sub(8 + 1).and_then(|length| key.split_off(..length))?;
+    Some(KeyValue { row, family, qualifier, timestamp: key.get_i64(), kind: key.get_u8().into(), value: encoded })
 }
 
-fn take(bytes: &mut Bytes, length: usize) -> Option<Bytes> {
-    (length <= bytes.len()).then(|| bytes.split_to(length))
-}
-
+#[cold]
 fn malformed(cause: &str) -> Error {
     Error::invalid(format!("the cell block is malformed: {cause}"))
 }
@@ -113,9 +132,9 @@ mod tests {
         let mut block = Vec::new();
         put(&mut block, b"r1", &cell);
         assert_eq!(block, CELL);
-        let [row, family, qualifier, value] = ["r1", "f", "q", "abc"].map(Bytes::from);
-        let expected = Cell { row, family, qualifier, timestamp: 7, kind: CellType::Put.into(), value };
-        assert_eq!(Vec::from_iter(Block(block.into())), [Ok(expected)]);
+        let [row, family, qualifier, value] = ["r1", "f", "q", "abc"].map(str::as_bytes);
+        let expected = KeyValue { row, family, qualifier, timestamp: 7, kind: CellType::Put.into(), value };
+        assert_eq!(Vec::from_iter(Block(block.into()).cells()), [Ok(expected)]);
     }
 
     #[test]
@@ -123,7 +142,7 @@ mod tests {
         let cut = (1..CELL.len()).map(|length| CELL[..length].to_vec());
         let wrong = [3, 7, 11, 13, 16].map(|at| [&CELL[..at], &[0x70], &CELL[at + 1..]].concat());
         for block in cut.chain(wrong) {
-            assert!(matches!(Vec::from_iter(Block(block.clone().into()))[..], [Err(_)]), "{block:?}");
+            assert!(matches!(Vec::from_iter(Block(block.clone().into()).cells())[..], [Err(_)]), "{block:?}");
         }
     }
 }

@@ -1,5 +1,7 @@
 //! The frames of calls and replies: a 32-bit length, a header, a message, and a cell block.
 
+use std::io;
+
 use bytes::{Buf, BufMut, Bytes};
 use prost::Message;
 use widecol_proto::{Error, Result};
@@ -16,12 +18,17 @@ pub const PROTOBUF_MAGIC: &[u8; 4] = b"PBUF";
 /// All of a frame but its cell block. The message is already encoded.
 pub fn head(header: &impl Message, message: Option<&[u8]>, cell_block_bytes: usize) -> Vec<u8> {
     let mut head = Vec::with_capacity(4 + 10 + header.encoded_len() + message.map_or(0, <[u8]>::len));
-    head.put_u32(0);
-    header.encode_length_delimited(&mut head).expect("a vector grows");
-    message.inspect(|message| widecol_proto::varint::put_prefixed(&mut head, message));
-    let length = u32::try_from(head.len() - 4 + cell_block_bytes).expect("a frame is far below 4 GiB");
-    head[..4].copy_from_slice(&length.to_be_bytes());
+    put_head(&mut head, header, message, cell_block_bytes);
     head
+}
+
+pub fn put_head(output: &mut Vec<u8>, header: &impl Message, message: Option<&[u8]>, cell_block_bytes: usize) {
+    let start = output.len();
+    output.put_u32(0);
+    header.encode_length_delimited(output).expect("a vector grows");
+    message.inspect(|message| widecol_proto::varint::put_prefixed(output, message));
+    let length = u32::try_from(output.len() - start - 4 + cell_block_bytes).expect("a frame is far below 4 GiB");
+    output[start..start + 4].copy_from_slice(&length.to_be_bytes());
 }
 
 pub fn cell_block_size(bytes: usize) -> Option<CellBlockSize> {
@@ -40,6 +47,17 @@ pub fn split_body(mut body: Bytes, has_message: bool, cell_block: Option<CellBlo
         return Err(malformed("its parts do not add up to its length"));
     }
     Ok((body.split_to(message_bytes), Block(body)))
+}
+
+/// As ZooKeeper has them, after a 32-bit length.
+pub fn take_string(bytes: &mut Bytes) -> io::Result<Bytes> {
+    let length = bytes.try_get_u32()? as usize;
+    (length <= bytes.len()).then(|| bytes.split_to(length)).ok_or(io::ErrorKind::InvalidData.into())
+}
+
+pub fn put_string(output: &mut Vec<u8>, string: &[u8]) {
+    output.put_u32(string.len() as u32);
+    output.put_slice(string);
 }
 
 fn malformed(cause: impl std::fmt::Display) -> Error {

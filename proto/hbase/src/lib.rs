@@ -1,13 +1,11 @@
-//! HBase's wire format, and a connection that speaks it.
+//! HBase's wire format, and a client that speaks it.
 //!
 //! This crate is internal: its API may change in any release.
 
 pub mod cells;
-mod connection;
+pub mod client;
 pub mod frame;
 pub mod names;
-
-pub use connection::Connection;
 
 /// The protobuf messages.
 pub mod wire {

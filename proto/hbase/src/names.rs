@@ -43,7 +43,7 @@ impl ServerName {
 
 impl RegionInfo {
     pub fn new(table: &str, id: u64, range: KeyRange) -> Self {
-        Self { id, table: TableName::of(table), start: range.start, end: range.end }
+        Self { id, table: TableName::of(table), start: range.start, end: range.end, has_split: None }
     }
 
     pub fn meta() -> Self {

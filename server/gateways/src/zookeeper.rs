@@ -10,7 +10,7 @@ use bytes::{Buf, BufMut, Bytes};
 use prost::Message;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
-use widecol_hbase::frame::PROTOBUF_MAGIC;
+use widecol_hbase::frame::{PROTOBUF_MAGIC, put_string, take_string};
 use widecol_hbase::wire::{MetaServer, OneServer, RegionState, ServerName, Text};
 use widecol_regionserver::Account;
 
@@ -159,14 +159,4 @@ impl Znode {
         }
         body
     }
-}
-
-fn take_string(request: &mut Bytes) -> io::Result<Bytes> {
-    let length = request.try_get_u32()? as usize;
-    (length <= request.len()).then(|| request.split_to(length)).ok_or(io::ErrorKind::InvalidData.into())
-}
-
-fn put_string(body: &mut Vec<u8>, string: &[u8]) {
-    body.put_u32(string.len() as u32);
-    body.put_slice(string);
 }

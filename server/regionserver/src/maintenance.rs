@@ -142,10 +142,11 @@ impl Maintenance {
 
         regions.sort_by_cached_key(|hosted| Reverse(hosted.region.most_files()));
         let may_compact = !self.server.is_compaction_off.load(Ordering::Relaxed);
-        let (mut files, mut owned_bytes) = (0, 0);
+        let (mut files, mut stored_bytes, mut owned_bytes) = (0, 0, 0);
         for hosted in &regions {
             let (load, settings) = (hosted.region.load(), hosted.region.settings());
             files += i64::from(load.files);
+            stored_bytes += load.stored_bytes;
             owned_bytes += load.memstore_bytes;
             if settings.split_enabled
                 && load.stored_bytes > settings.split_bytes.unwrap_or(self.server.settings.split_bytes)
@@ -160,6 +161,7 @@ impl Maintenance {
             }
         }
         self.server.metrics.hfiles.set(files);
+        self.server.metrics.hfile_bytes.set(stored_bytes as i64);
         self.free_flushed_memstores(self.server.engine.memstore_bytes().saturating_sub(owned_bytes));
     }
 

@@ -12,6 +12,7 @@ pub struct Metrics {
     pub writes_slowed: Counter,
     pub regions: Gauge,
     pub hfiles: Gauge,
+    pub hfile_bytes: Gauge,
 }
 
 impl Metrics {
@@ -24,6 +25,7 @@ impl Metrics {
             writes_slowed: Counter::default(),
             regions: Gauge::default(),
             hfiles: Gauge::default(),
+            hfile_bytes: Gauge::default(),
         };
         registry.register("requests", "Data calls received", requests);
         registry.register(
@@ -33,6 +35,7 @@ impl Metrics {
         );
         registry.register("regions", "Open regions", metrics.regions.clone());
         registry.register("hfiles", "HFiles that open regions use", metrics.hfiles.clone());
+        registry.register("hfile_bytes", "The shares that open regions have of HFiles", metrics.hfile_bytes.clone());
         metrics
     }
 }

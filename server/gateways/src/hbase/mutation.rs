@@ -72,7 +72,7 @@ pub fn translate(mutation: Mutation, cells: Block, nonce_group: Option<u64>) -> 
         ..Step::default()
     };
     let (mut row, mut steps) = (mutation.row.clone(), Vec::new());
-    for cell in cells.map(|cell| Ok(cell?)).chain(inline_cells(&mutation, kind)) {
+    for cell in cells.cells().map(|cell| Ok(cells.message_of(cell?))).chain(inline_cells(&mutation, kind)) {
         let cell = cell?;
         if !cell.row.is_empty() {
             check_same_row(row.get_or_insert_with(|| cell.row.clone()), &cell.row)?;

@@ -102,22 +102,23 @@ impl Cells {
     pub fn take_back(&mut self, count: u32) -> Result<Self> {
         let (mut rest, mut taken) = (Block(self.chunks.pop().unwrap_or_default()), Self { count, ..Self::default() });
         (self.count, self.block_bytes) = (self.count - count, self.block_bytes - rest.0.len());
-        self.push(rest.split_to(Block::count(&rest) as u32 - count)?.0);
+        self.push(rest.split_to(rest.count() as u32 - count)?.0);
         taken.push(Bytes::copy_from_slice(&rest.0));
         Ok(taken)
     }
 
     /// Takes them out of the block, for a client that wants them as messages. The charges stay.
-    pub fn take_messages(&mut self) -> impl Iterator<Item = Cell> + use<> {
+    pub fn take_messages(&mut self) -> Vec<Cell> {
         self.block_bytes = 0;
-        Block(std::mem::take(&mut self.chunks).concat().into()).map(|cell| cell.expect("the block was written here"))
+        let block = Block(std::mem::take(&mut self.chunks).concat().into());
+        block.cells().map(|cell| block.message_of(cell.expect("the block was written here"))).collect()
     }
 
     /// Adds the cells of one row to the reply.
     pub fn add_row(&mut self, mut row: Self, in_block: bool) -> Row {
         let message = match in_block {
             true => Row { cells_in_block: Some(row.count), ..Row::default() },
-            false => Row { cells: row.take_messages().collect(), ..Row::default() },
+            false => Row { cells: row.take_messages(), ..Row::default() },
         };
         self.append(row);
         message

@@ -226,7 +226,7 @@ impl Gathered {
         if caller.takes_cell_blocks {
             (response.cells_in_block, response.is_partial) = results.into_iter().unzip();
         } else {
-            let mut cells = self.cells.take_messages();
+            let mut cells = self.cells.take_messages().into_iter();
             let row = |(count, is_partial)| Row {
                 cells: cells.by_ref().take(count as usize).collect(),
                 is_partial: Some(is_partial),

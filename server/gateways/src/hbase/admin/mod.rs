@@ -39,7 +39,7 @@ impl Gateway {
     pub(super) async fn answer_master(&self, call: &Call) -> Result<Reply> {
         match &call.method[..] {
             "IsMasterRunning" => self.cluster_id().map(|_| flag(true)),
-            "getProcedureResult" => Ok(Reply::of(&ProcedureState { state: State::Finished.into() })),
+            "getProcedureResult" => Ok(Reply::of(&ProcedureState { state: State::Finished.into(), failure: None })),
             "IsProcedureDone" => Ok(flag(true)),
             "IsMasterInMaintenanceMode" | "IsNormalizerEnabled" => Ok(flag(false)),
             "GetProcedures" | "GetLocks" | "ListReplicationPeers" => Ok(Reply::of(&Empty {})),

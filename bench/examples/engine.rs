@@ -1,0 +1,152 @@
+//! Microbenchmarks of the engine's hot paths, on one thread and with no network. They take the sizes that `bench/compare`
+//! gives RocksDB's `db_bench`, and have its names where it has the same.
+//!
+//! Usage: engine DIRECTORY ROWS
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use futures::future::try_join_all;
+use rand::rngs::SmallRng;
+use rand::seq::SliceRandom;
+use rand::{Rng, SeedableRng};
+use tokio::runtime::{Builder, Handle};
+use widecol_engine::{CompactionKind, Engine, Liveness, Metrics, Opening, Read, Region, Settings, Wal, open_regions};
+use widecol_proto::packed;
+use widecol_proto::v1::{FamilySchema, GetRequest, KeyRange, MutateRequest, ScanRequest, Step, TableSchema};
+use widecol_storage::names::{Epoch, Incarnation, RegionId};
+use widecol_storage::{Env, Executor, LocalStorage, Random, SystemClock};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const VALUE_BYTES: usize = 1000;
+const PUTS_PER_LOG_WRITE: usize = 32;
+const FLUSH_BYTES: u64 = 64 << 20;
+
+fn main() -> Result<()> {
+    let [_, directory, rows] =
+        Vec::from_iter(std::env::args()).try_into().ok().context("usage: engine DIRECTORY ROWS")?;
+    let background = Builder::new_multi_thread().enable_all().build()?;
+    Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let (region, rows) = (open(&directory, background.handle().clone()).await?, rows.parse()?);
+        fill(&region, rows).await?;
+        scan(&region, rows).await?;
+        read_randomly("readrandom", &region, rows, |row| {
+            Read::get(GetRequest { row, packed: true, ..Default::default() })
+        })
+        .await?;
+        read_randomly("seekrandom", &region, rows, |start_row| {
+            Read::scan(ScanRequest { start_row, limit: 1, packed: true, ..ScanRequest::default() })
+        })
+        .await?;
+        let began = Instant::now();
+        scan(&region, rows).await?;
+        report("readseq", rows, began);
+        let began = Instant::now();
+        region.compact(CompactionKind::Major, None).await?;
+        report("compact", rows, began);
+        Ok(())
+    })
+}
+
+fn report(name: &str, count: u64, began: Instant) {
+    println!("{name}: {:.0}", count as f64 / began.elapsed().as_secs_f64());
+}
+
+fn key(number: u64) -> Bytes {
+    [&number.to_be_bytes()[..], &[b'0'; 16]].concat().into()
+}
+
+async fn open(directory: &str, background: Handle) -> Result<Arc<Region>> {
+    let env = Env {
+        storage: Arc::new(LocalStorage::open(directory.as_ref())?),
+        clock: Arc::new(SystemClock),
+        random: Random::seeded(0),
+        executor: Executor::Threads { background },
+    };
+    let settings = Settings {
+        block_cache_bytes: 2 << 30,
+        memstores_bytes: 3 * FLUSH_BYTES,
+        wal_segment_bytes: 32 << 20,
+        max_cell_bytes: 1 << 20,
+        max_edit_bytes: 1 << 20,
+        nonce_bytes: 0,
+        disk_reserve_bytes: 0,
+        compaction_bytes_per_second: u64::MAX,
+        major_compaction_period: Duration::ZERO,
+    };
+    let attribute = |name: &str, value: &str| [(name.into(), value.into())].into();
+    let family =
+        FamilySchema { name: "f".into(), id: 1, attributes: attribute("COMPRESSION", "NONE"), ..Default::default() };
+    let attributes = attribute("DURABILITY", "SYNC_WAL");
+    let schema =
+        TableSchema { name: "t".into(), id: 1, families: vec![family], attributes, ..Default::default() }.into();
+    let opening =
+        Opening { id: RegionId(1), epoch: Epoch(1), range: KeyRange::default(), schema, parents: Some(Vec::new()) };
+    let liveness = Liveness::begin(&env, Incarnation(1)).await?;
+    let wal = Wal::create(Engine::new(env, settings, Metrics::default()), liveness).await?;
+    Ok(open_regions(&wal, vec![opening], Vec::new()).await.remove(0)?)
+}
+
+/// Flushes and compacts meanwhile, as a server would, and leaves nothing of that to do.
+async fn fill(region: &Arc<Region>, rows: u64) -> Result<()> {
+    let (mut random, mut order) = (SmallRng::seed_from_u64(1), Vec::from_iter(0..rows));
+    order.shuffle(&mut random);
+    let values = Bytes::from_iter(std::iter::repeat_with(|| random.random_range(b' '..=b'~')).take(1 << 20));
+    let mut put = |&number: &u64| {
+        let start = random.random_range(0..values.len() - VALUE_BYTES);
+        let steps =
+            vec![Step { family: "f".into(), value: values.slice(start..start + VALUE_BYTES), ..Step::default() }];
+        async move { region.mutate(&MutateRequest { row: key(number), steps, ..MutateRequest::default() }).await }
+    };
+    let (began, mut flushing, mut compacting) =
+        (Instant::now(), tokio::spawn(async { Ok(()) }), tokio::spawn(async { Ok(()) }));
+    for numbers in order.chunks(PUTS_PER_LOG_WRITE) {
+        try_join_all(numbers.iter().map(&mut put)).await?;
+        let region = region.clone();
+        if region.active_bytes() >= FLUSH_BYTES * if flushing.is_finished() { 1 } else { 2 } {
+            flushing.await??;
+            flushing = tokio::spawn(async move { region.flush().await });
+        } else if compacting.is_finished() && region.needs_compaction() {
+            compacting.await??;
+            compacting = tokio::spawn(async move { region.compact(CompactionKind::Automatic, None).await });
+        }
+    }
+    report("filluniquerandom", rows, began);
+    flushing.await??;
+    compacting.await??;
+    while region.needs_compaction() {
+        region.compact(CompactionKind::Automatic, None).await?;
+    }
+    Ok(())
+}
+
+async fn read_randomly(
+    name: &str,
+    region: &Region,
+    rows: u64,
+    read: fn(Bytes) -> widecol_proto::Result<Read>,
+) -> Result<()> {
+    let (mut random, began) = (SmallRng::seed_from_u64(2), Instant::now());
+    for _ in 0..rows {
+        let page = region.read(&read(key(random.random_range(0..rows)))?).await?.next_page().await?;
+        ensure!(page.packed.len() > VALUE_BYTES, "{name} has missed a row");
+    }
+    report(name, rows, began);
+    Ok(())
+}
+
+async fn scan(region: &Region, rows: u64) -> Result<()> {
+    let (mut request, mut seen) = (ScanRequest { packed: true, ..ScanRequest::default() }, 0);
+    loop {
+        let page = region.read(&Read::scan(request.clone())?).await?.next_page().await?;
+        (seen, request.resume) = (seen + packed::rows(&page.packed)?.len() as u64, page.resume);
+        if request.resume.is_none() {
+            ensure!(seen == rows, "a scan has found {seen} rows");
+            return Ok(());
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Times what YCSB does not: a hot counter, a very wide row, a very old row, filters, and deleted rows. `bench/compare`
+//! runs it.
+//!
+//! Usage: shapes ADDRESS COUNT SECONDS
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+use widecol_client::{Client, FamilySchema, Filter, Mutation, Table, TableSchema};
+
+const CONCURRENCY: usize = 256;
+const SAMPLES: u64 = 21;
+/// The keys have eight digits, so a prefix of six has a hundred rows.
+const ROWS_PER_PREFIX: u64 = 100;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let [_, address, count, seconds] =
+        Vec::from_iter(std::env::args()).try_into().ok().context("usage: shapes ADDRESS COUNT SECONDS")?;
+    let (client, count) = (Client::connect([address]).await?, count.parse::<u64>()?);
+    hot_counter(&create(&client, "counter").await?, Duration::from_secs(seconds.parse()?)).await?;
+    wide_row(&client, count).await?;
+    old_row(&client, count).await?;
+    deleted_rows(&client, count).await?;
+    ranges(&client, 10 * count).await
+}
+
+async fn create(client: &Client, name: &str) -> Result<Table> {
+    let family = FamilySchema::new("f").with_versions(i32::MAX as u32);
+    client.admin().create_table(TableSchema::new(name).with_family(family)).await?;
+    Ok(client.table(name))
+}
+
+async fn write(name: &str, table: &Table, count: u64, mutation: impl Fn(u64) -> Mutation) -> Result<()> {
+    let (mut writer, began) = (table.buffered_writer().start(), Instant::now());
+    for number in 0..count {
+        writer.write(mutation(number)).await?;
+    }
+    writer.close().await?;
+    println!("{name}, a second: {}", count as f64 / began.elapsed().as_secs_f64());
+    Ok(())
+}
+
+/// Gives `read` numbers that are spread below `count`. It tells whether it has found what it should.
+async fn time(name: &str, count: u64, read: impl AsyncFn(u64) -> Result<bool>) -> Result<()> {
+    let mut times = Vec::new();
+    for sample in 0..SAMPLES {
+        let began = Instant::now();
+        ensure!(read(count * sample / SAMPLES).await?, "{name}: the answer is wrong");
+        times.push(began.elapsed());
+    }
+    times.sort();
+    println!("{name}, ms: {}", times[times.len() / 2].as_secs_f64() * 1000.0);
+    Ok(())
+}
+
+fn key(number: u64) -> String {
+    format!("{number:08}")
+}
+
+async fn hot_counter(table: &Table, time: Duration) -> Result<()> {
+    let began = Instant::now();
+    let calls = std::iter::repeat_with(|| table.increment("hot", "f", "n", 1)).take_while(|_| began.elapsed() < time);
+    let count = stream::iter(calls).buffer_unordered(CONCURRENCY).try_fold(0, async |count, _| Ok(count + 1)).await?;
+    println!("One counter: increments a second: {}", count as f64 / began.elapsed().as_secs_f64());
+    let total = table.increment("hot", "f", "n", 0).await?;
+    ensure!(total == count, "the counter is {total} after {count} increments");
+    Ok(())
+}
+
+async fn wide_row(client: &Client, columns: u64) -> Result<()> {
+    let table = &create(client, "wide").await?;
+    let scattered = |number: u64| key(number * 7_368_787 % columns);
+    write("A wide row: puts", table, columns, |number| Mutation::new("r").set("f", scattered(number), "v")).await?;
+    for place in ["memory", "a file"] {
+        let one = async |number| Ok(table.get("r").column("f", key(number)).await?.is_some());
+        time(&format!("A wide row in {place}: one column"), columns, one).await?;
+        let all = async |_| Ok(table.get("r").await?.is_some_and(|row| row.cell_count() as u64 == columns));
+        time(&format!("A wide row in {place}: all columns"), columns, all).await?;
+        client.admin().flush(table.name()).await?;
+    }
+    Ok(())
+}
+
+async fn old_row(client: &Client, versions: u64) -> Result<()> {
+    let table = &create(client, "old").await?;
+    write("Many versions: puts", table, versions, |number| Mutation::new("r").set_at("f", "q", number as i64, "v"))
+        .await?;
+    for place in ["memory", "a file"] {
+        time(&format!("Many versions in {place}: the newest"), versions, async |_| Ok(table.get("r").await?.is_some()))
+            .await?;
+        let any = async |number| Ok(table.get("r").timestamp(number as i64).await?.is_some());
+        time(&format!("Many versions in {place}: any other"), versions, any).await?;
+        client.admin().flush(table.name()).await?;
+    }
+    Ok(())
+}
+
+async fn deleted_rows(client: &Client, rows: u64) -> Result<()> {
+    let table = &create(client, "deleted").await?;
+    write("Small rows: puts", table, rows + 1, |number| Mutation::new(key(number)).set("f", "q", "v")).await?;
+    client.admin().flush(table.name()).await?;
+    write("Small rows: deletes", table, rows, |number| Mutation::new(key(number)).delete_row()).await?;
+    for place in ["memory", "a file"] {
+        let past = async |_| Ok(table.scan(..).limit(1).await?.len() == 1);
+        time(&format!("Deletes in {place}: a scan past them all"), rows, past).await?;
+        client.admin().flush(table.name()).await?;
+    }
+    Ok(())
+}
+
+async fn ranges(client: &Client, rows: u64) -> Result<()> {
+    let table = &create(client, "ranges").await?;
+    write("Ten times as many small rows: puts", table, rows, |row| Mutation::new(key(row)).set("f", "q", "v")).await?;
+    client.admin().flush(table.name()).await?;
+    let prefix = |row: u64| format!("{:06}", row / ROWS_PER_PREFIX);
+    let is_whole = |rows: Vec<_>| rows.len() as u64 == ROWS_PER_PREFIX;
+    let by_range = async |row| Ok(is_whole(table.scan_prefix(prefix(row)).bypass_cache().await?));
+    time("100 of them, by their key range", rows, by_range).await?;
+    let by_filter = async |row| Ok(is_whole(table.scan(..).filter(Filter::prefix(prefix(row))).bypass_cache().await?));
+    time("100 of them, by `PrefixFilter`", rows, by_filter).await?;
+
+    let began = Instant::now();
+    table.delete_range(key(1)..key(rows)).await?;
+    println!("Deleting their range, ms: {}", began.elapsed().as_secs_f64() * 1000.0);
+    ensure!(table.scan(..).await?.len() == 1, "more than the first row is left");
+    Ok(())
+}

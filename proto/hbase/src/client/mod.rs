@@ -1,0 +1,180 @@
+//! A small client of HBase, and so of widecol's gateway. It finds a cluster as HBase's own does, through ZooKeeper.
+//!
+//! A call is repeated until it gets an answer that is final, so it is only for those that may be applied twice.
+
+mod connection;
+mod scan;
+mod table;
+mod zookeeper;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use prost::Message;
+use tokio::net::TcpStream;
+use tokio::time::{Instant, sleep, timeout};
+use widecol_proto::{Error, ErrorCode, Result};
+
+pub use connection::Connection;
+pub use table::{Action, Row, Table};
+
+use crate::cells::{Block, CODEC};
+use crate::wire::{
+    ClientVersion, ConnectionHeader, CreateTable, Failure, FindSchemas, Pair, Procedure, ProcedureState, TableName,
+    TableSchema, TableSchemas, User, procedure_state,
+};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
+const FIRST_PAUSE: Duration = Duration::from_millis(5);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+const DATA_SERVICE: &str = "ClientService";
+
+#[derive(Clone)]
+pub struct Client(Arc<Cluster>);
+
+struct Cluster {
+    zookeepers: Vec<String>,
+    connections: tokio::sync::Mutex<BTreeMap<(String, &'static str), Arc<Connection>>>,
+}
+
+impl Client {
+    /// `zookeepers` are `host:port`.
+    pub async fn connect(zookeepers: &[String]) -> Result<Self> {
+        let client = Self(Arc::new(Cluster { zookeepers: zookeepers.to_vec(), connections: Default::default() }));
+        client.server_named_in("meta-region-server").await.map(|_| client)
+    }
+
+    /// `None` if there is no such table.
+    pub async fn schema(&self, table: &str) -> Result<Option<TableSchema>> {
+        let request = FindSchemas { names: vec![TableName::of(table)], ..FindSchemas::default() };
+        Ok(self.ask_master::<TableSchemas>("GetTableDescriptors", &request).await?.schemas.pop())
+    }
+
+    pub async fn create_table(&self, schema: TableSchema, split_keys: Vec<Bytes>) -> Result<()> {
+        let request = CreateTable { schema, split_keys, ..CreateTable::default() };
+        let procedure: Procedure = self.ask_master("CreateTable", &request).await?;
+        persist(|| async {
+            let outcome: ProcedureState = self.ask_master("getProcedureResult", &procedure).await?;
+            match outcome.failure {
+                Some(failure) => Err(Error::invalid(failure.cause.message)),
+                None if outcome.state == procedure_state::State::Finished as i32 => Ok(()),
+                None => Err(Error::unavailable("the table is still being created")),
+            }
+        })
+        .await
+    }
+
+    async fn ask_master<R: Message + Default>(&self, method: &str, request: &impl Message) -> Result<R> {
+        persist(|| async {
+            let master = self.connection(&self.server_named_in("master").await?, "MasterService").await?;
+            Ok(call(&master, method, request, &[]).await?.0)
+        })
+        .await
+    }
+
+    async fn server_named_in(&self, znode: &str) -> Result<String> {
+        let (path, mut failure) = (format!("/hbase/{znode}"), Error::invalid("no ZooKeeper is given"));
+        for address in &self.0.zookeepers {
+            match promptly(zookeeper::server_named_in(&path, address)).await {
+                Ok(server) => return Ok(server),
+                Err(error) => failure = Error::unavailable(format!("cannot ask ZooKeeper at {address}: {error}")),
+            }
+        }
+        Err(failure)
+    }
+
+    async fn connection(&self, address: &str, service: &'static str) -> Result<Arc<Connection>> {
+        let mut connections = self.0.connections.lock().await;
+        connections.retain(|_, connection| !connection.has_ended());
+        if let Some(connection) = connections.get(&(address.to_owned(), service)) {
+            return Ok(connection.clone());
+        }
+        let socket =
+            promptly(TcpStream::connect(address)).await.and_then(|socket| socket.set_nodelay(true).map(|()| socket));
+        let socket = socket.map_err(|error| Error::unavailable(format!("cannot connect to {address}: {error}")))?;
+        let header = ConnectionHeader {
+            user: Some(User { name: "widecol".into() }),
+            service: service.into(),
+            cell_codec: Some(CODEC.into()),
+            cell_compressor: None,
+            version: Some(ClientVersion { text: "2.6.4".into(), major: Some(2), minor: Some(6), ..Default::default() }),
+        };
+        let connection = Arc::new(Connection::open(socket, &header));
+        connections.insert((address.to_owned(), service), connection.clone());
+        Ok(connection)
+    }
+}
+
+async fn promptly<T>(work: impl Future<Output = std::io::Result<T>>) -> std::io::Result<T> {
+    timeout(CONNECT_PATIENCE, work).await?
+}
+
+/// One attempt. An error that another may cure is `Unavailable`, or `Busy` if the server is still the right one.
+async fn call<R: Message + Default>(
+    connection: &Connection,
+    method: &str,
+    request: &impl Message,
+    cells: &[u8],
+) -> Result<(R, Block)> {
+    let answer =
+        timeout(PATIENCE, connection.call(method, request, cells)).await.unwrap_or_else(|late| Err(late.into()));
+    answer.map_err(|error| Error::unavailable(format!("no answer to {method}: {error}")))?.map_err(error_of)
+}
+
+fn error_of(Failure { class, text, is_final }: Failure) -> Error {
+    let code = match class.rsplit('.').next().unwrap_or_default() {
+        "UnknownScannerException" | "ScannerResetException" | "OutOfOrderScannerNextException" => {
+            ErrorCode::Unavailable
+        }
+        "RegionTooBusyException" | "CallQueueTooBigException" | "MultiActionResultTooLarge" => ErrorCode::Busy,
+        _ if is_final => ErrorCode::InvalidArgument,
+        _ => ErrorCode::Unavailable,
+    };
+    // The rest is a stack trace.
+    Error::new(code, text.lines().next().unwrap_or(&class))
+}
+
+/// The failure of a part of a batch does not say whether it is final.
+fn error_of_part(Pair { name, value }: &Pair) -> Error {
+    let [class, text] = [name, value].map(|bytes| String::from_utf8_lossy(bytes).into_owned());
+    let is_final = ["DoNotRetry", "NoSuchColumnFamily", "FailedSanityCheck", "RowTooBig", "AccessDenied"];
+    error_of(Failure { is_final: is_final.iter().any(|name| class.contains(name)), class, text })
+}
+
+/// The pauses between the attempts of one call.
+struct Patience {
+    since: Option<Instant>,
+    pause: Duration,
+}
+
+impl Patience {
+    fn new() -> Self {
+        Self { since: None, pause: FIRST_PAUSE }
+    }
+
+    /// Gives the error back if it is final, or the attempts have failed for too long.
+    async fn outwait(&mut self, error: Error) -> Result<()> {
+        if !matches!(error.code(), ErrorCode::Unavailable | ErrorCode::Busy) {
+            return Err(error);
+        }
+        if self.since.get_or_insert_with(Instant::now).elapsed() >= PATIENCE {
+            return Err(Error::internal(format!("gave up after {PATIENCE:?}: {error}")));
+        }
+        sleep(self.pause).await;
+        self.pause = LONGEST_PAUSE.min(2 * self.pause);
+        Ok(())
+    }
+}
+
+async fn persist<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
+    let mut patience = Patience::new();
+    loop {
+        match attempt().await {
+            Ok(answer) => return Ok(answer),
+            Err(error) => Box::pin(patience.outwait(error)).await?,
+        }
+    }
+}
