@@ -1,0 +1,1 @@
+"""Measures widecol beside HBase and RocksDB."""

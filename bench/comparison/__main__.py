@@ -1,0 +1,53 @@
+"""Runs the parts that are asked for, and leaves the figures in target/comparison."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from . import alone
+from .against_hbase import MEMORY_GIB, WORKLOADS, Contest, footprint
+from .figures import Figures
+from .servers import ROOT, Hbase, Widecol
+
+CONTESTS = ["loads", "throughput", "scans", "latency", "java"]
+PARTS = [*CONTESTS, "footprint", "limits", "growth", "shapes"]
+
+
+def measure(options: argparse.Namespace, parts: list[str], figures: Figures, directory: Path) -> None:
+    if contests := [part for part in CONTESTS if part in parts]:
+        with Widecol(directory, MEMORY_GIB) as ours, Hbase(directory, MEMORY_GIB) as theirs:
+            contest = Contest(
+                figures, ours, theirs, options.records, options.seconds, options.rounds, options.workloads
+            )
+            for part in contests:
+                getattr(contest, part)()
+    if "footprint" in parts:
+        footprint(figures, directory, options.rounds)
+    if "limits" in parts:
+        alone.limits(figures, directory, options.records, options.seconds, options.rounds)
+    if "growth" in parts:
+        alone.growth(figures, directory, options.records, options.seconds)
+    if "shapes" in parts:
+        alone.shapes(figures, directory, options.records, options.seconds)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="bench/compare", description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} (default: all)")
+    parser.add_argument("--records", type=int, default=1_000_000, help="rows of 1 KB (default: %(default)s)")
+    parser.add_argument("--seconds", type=int, default=10, help="of each run (default: %(default)s)")
+    parser.add_argument("--rounds", type=int, default=3, help="runs for each median (default: %(default)s)")
+    parser.add_argument("--workloads", default=WORKLOADS, help="their letters (default: %(default)s)")
+    options, figures, output = parser.parse_args(), Figures(), ROOT / "target/comparison"
+    if unknown := set(options.parts) - set(PARTS):
+        parser.error(f"there is no part {min(unknown)!r}")
+    output.mkdir(exist_ok=True)
+    try:
+        with tempfile.TemporaryDirectory(dir=output) as directory:
+            measure(options, options.parts or PARTS, figures, Path(directory))
+    finally:
+        print(figures.markdown())
+        figures.save(output)
+
+
+main()

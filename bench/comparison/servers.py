@@ -1,0 +1,137 @@
+"""Starts the two servers, runs clients on them, and reads what the kernel knows of them."""
+
+import json
+import os
+import shutil
+import subprocess
+import time
+import urllib.request
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any, Self
+
+ROOT = Path(__file__).resolve().parents[2]
+RELEASE = ROOT / "target/release"
+PEER = ROOT / "tests/peers/peer"
+QUIET_CORES = 0.1
+MAX_SETTLING_SECONDS = 300
+MAX_START_SECONDS = 180
+
+Report = dict[str, Any]
+
+
+def run(*command: object, text: str = "", env: dict[str, str] | None = None) -> str:
+    words = [str(word) for word in command]
+    done = subprocess.run(words, input=text, env=os.environ | (env or {}), capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        raise RuntimeError(f"{' '.join(words)} failed:\n{done.stdout[-2000:]}{done.stderr[-2000:]}")
+    return done.stdout
+
+
+class Server(ABC):
+    """Begins empty, and leaves nothing behind."""
+
+    name: str
+    port: int
+
+    def __init__(self, directory: Path, memory_gib: int) -> None:
+        self.directory, self.memory_gib = directory / self.name, memory_gib
+        self.address = f"127.0.0.1:{self.port}"
+        self.has_table = False
+
+    @abstractmethod
+    def launch(self) -> subprocess.Popen[bytes]: ...
+
+    @abstractmethod
+    def shell(self, script: str) -> None: ...
+
+    def __enter__(self) -> Self:
+        self.directory.mkdir(parents=True)
+        began, self.process = time.monotonic(), self.launch()
+        while True:
+            try:
+                self.bench("load", "--hbase", self.address, "--table", "first", "--records", 1)
+                self.seconds_to_first_write = time.monotonic() - began
+                return self
+            except RuntimeError:
+                if self.process.poll() is not None or time.monotonic() - began > MAX_START_SECONDS:
+                    self.__exit__()
+                    raise
+                time.sleep((time.monotonic() - began) / 50)
+
+    def __exit__(self, *_: object) -> None:
+        self.process.kill()
+        self.process.wait()
+        shutil.rmtree(self.directory)
+
+    def create_table(self, attributes: str = "", regions: int = 4) -> None:
+        """Makes `usertable` anew. The keys of YCSB go on with a number of 19 digits that is below 2 ** 63."""
+        splits = [f"user{10**18 + (2**63 - 10**18) * part // regions}" for part in range(1, regions)]
+        drop = "disable 'usertable'\ndrop 'usertable'\n" if self.has_table else ""
+        extras = "".join(f", {part}" for part in [attributes, f"SPLITS => {splits}" if splits else ""] if part)
+        self.shell(f"{drop}create 'usertable'{extras}\n")
+        self.has_table = True
+
+    def bench(self, *arguments: object) -> Report:
+        connect = {"WIDECOL_CONNECT": self.address}
+        report: Report = json.loads(run(RELEASE / "widecol", "bench", *arguments, "--json", env=connect))
+        return report
+
+    def peer(self, *arguments: object, text: str = "") -> str:
+        return run(PEER, *arguments, text=text, env={"ZK_PORT": str(self.port)})
+
+    def cpu_seconds(self) -> float:
+        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rsplit(")", 1)[1].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+    def memory_mib(self, gauge: str) -> float:
+        lines = Path(f"/proc/{self.process.pid}/status").read_text().splitlines()
+        return next(int(line.split()[1]) for line in lines if line.startswith(gauge)) / 1024
+
+    def settle(self) -> None:
+        """Waits for its flushes and compactions, so that they do not run in the other server's time."""
+        for _ in range(2 * MAX_SETTLING_SECONDS):
+            before = self.cpu_seconds()
+            time.sleep(0.5)
+            if self.cpu_seconds() - before <= QUIET_CORES / 2:
+                os.sync()
+                return
+        raise RuntimeError(f"{self.name} is still busy after {MAX_SETTLING_SECONDS} s")
+
+
+class Widecol(Server):
+    name, port = "widecol", 17020
+
+    def launch(self) -> subprocess.Popen[bytes]:
+        flags = [f"--data={self.directory}", f"--listen={self.address}", f"--memory={self.memory_gib}GiB"]
+        return subprocess.Popen([RELEASE / "widecol", "server", *flags, "--log-level=warn"], stdout=subprocess.DEVNULL)
+
+    def shell(self, script: str) -> None:
+        run(RELEASE / "widecol", "shell", "-n", "--connect", self.address, text=script)
+
+    def metric(self, name: str) -> float:
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(f"http://{self.address}/metrics") as page:
+            lines = page.read().decode().splitlines()
+        return next(float(line.split()[1]) for line in lines if line.startswith(f"widecol_{name} "))
+
+    def stored_bytes(self) -> int:
+        """Of the files that regions use. Those that they have let go stay for as long as a scan may need them."""
+        return round(self.metric("hfile_bytes"))
+
+    def written_bytes(self) -> int:
+        lines = Path(f"/proc/{self.process.pid}/io").read_text().splitlines()
+        return next(int(line.split()[1]) for line in lines if line.startswith("write_bytes"))
+
+
+class Hbase(Server):
+    name, port = "HBase", 22181
+
+    def launch(self) -> subprocess.Popen[bytes]:
+        run(PEER, "install", "hbase", "shell")
+        with (self.directory.parent / "hbase.log").open("w") as log:
+            heap = os.environ | {"HEAP": f"{self.memory_gib}g"}
+            return subprocess.Popen([PEER, "hbase", self.directory], env=heap, stdout=log, stderr=log)
+
+    def shell(self, script: str) -> None:
+        self.peer("shell", "-n", text=script)
