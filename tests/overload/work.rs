@@ -99,6 +99,8 @@ async fn huge_row(budget_mib: usize, cells: usize, value_bytes: usize) {
     let rig = Rig::start(budget_mib, &["--scan-lease", "10min"]).await;
     let table = rig.table("t").await;
     write_wide_row(&table, cells, value_bytes).await;
+    // A reader that keeps most of the memory for memstores from writers has to give way.
+    rig.client.admin().flush("t").await.unwrap();
     read_wide_row(&table, cells, value_bytes).await;
     rig.check(0).await;
 }
