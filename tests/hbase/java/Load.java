@@ -54,7 +54,7 @@ public class Load {
     repeat("scans", number -> {
       long[] before = acknowledged();
       Scan scan = new Scan().addColumn(F, Q).setReversed(number % 4 > 1).setCaching(200);
-      checkRows(number % 2 == 0 ? connection.getTable(name).getScanner(scan) : async.scanAll(scan).get(), scan.isReversed(), before);
+      checkRows(number % 2 == 0 ? connection.getTable(name).getScanner(scan) : scanAll(async, scan), scan.isReversed(), before);
     });
 
     for (Scanner input = new Scanner(System.in); input.hasNextLine(); input.nextLine()) {
@@ -84,6 +84,17 @@ public class Load {
     });
     threads.add(thread);
     thread.start();
+  }
+
+  /** Once it is inside a region, the async client asks no other server, even if that one has died. */
+  static List<Result> scanAll(AsyncTable<?> table, Scan scan) throws Exception {
+    for (int attempts = 1;; attempts++) {
+      try {
+        return table.scanAll(scan).get(10, TimeUnit.SECONDS);
+      } catch (TimeoutException late) {
+        if (attempts == 6) throw late;
+      }
+    }
   }
 
   static byte[] key(String kind, long number) {
