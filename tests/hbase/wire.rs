@@ -358,6 +358,19 @@ async fn a_client_without_a_codec_gets_its_cells_inside_the_messages_and_may_nam
 }
 
 #[tokio::test]
+async fn a_client_with_an_unknown_codec_finds_its_region_and_is_refused_there() {
+    let mut rig = Rig::start(&[]).await;
+    let header =
+        ConnectionHeader { service: "ClientService".into(), cell_codec: Some("Odd".into()), ..Default::default() };
+    rig.connection = Connection::open(TcpStream::connect(&rig.server.address).await.unwrap(), &header);
+    let request = ScanRequest { takes_heartbeats: false, ..opening(meta(), Scan::default()) };
+    let (response, block) = rig.scan(&request).await.unwrap();
+    assert!(!response.rows.is_empty() && block.is_empty());
+    let request = get(rig.region(0).await, "a");
+    assert!(rig.call::<Empty>("Get", &request).await.unwrap_err().contains("the codec 'Odd'"));
+}
+
+#[tokio::test]
 async fn meta_is_read_in_its_own_order_in_both_directions() {
     let mut rig = Rig::start(&[]).await;
     rig.client.admin().create_table(schema("t-2")).split_keys(["!", "a,b"]).await.unwrap();

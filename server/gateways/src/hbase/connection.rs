@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 use widecol_hbase::cells::CODEC;
 use widecol_hbase::frame::{self, MAGIC, SIMPLE_PREAMBLE};
-use widecol_hbase::wire::{ConnectionHeader, RequestHeader, ResponseHeader, Text};
+use widecol_hbase::wire::{ConnectionHeader, OneRegion, RequestHeader, ResponseHeader, Text};
 use widecol_proto::key::Quoted;
 use widecol_proto::limits::check_size;
 use widecol_regionserver::{Account, Charge, Transfer};
@@ -120,7 +120,7 @@ async fn receive(
         let weight_bytes = weight::of_call(&method, &parameter, &cells);
         let too_heavy =
             settings.check_weight(weight_bytes).map_err(|error| Class::REQUEST_TOO_BIG.saying(error.message));
-        if let Some(refusal) = caller.refusal.clone().or(too_heavy.err()) {
+        if let Some(refusal) = caller.refusal.clone().filter(|_| !reads_meta(&method, &parameter)).or(too_heavy.err()) {
             outbox.reply(number, Err(refusal), Some(outbox.account.reserve_call(weight::CALL_BYTES).await));
             continue;
         }
@@ -179,10 +179,16 @@ fn caller_of(header: ConnectionHeader, account: &Arc<Account>) -> Caller {
     Caller {
         service,
         account: account.clone(),
-        takes_cell_blocks: cell_codec.is_some(),
+        takes_cell_blocks: cell_codec.is_some() && codec.is_none() && compressor.is_none(),
         tells_version: version.is_some(),
         refusal: codec.or(compressor),
     }
+}
+
+/// Java repeats a failed look-up for minutes, whatever the exception. A scan that names no region goes on with one.
+fn reads_meta(method: &str, parameter: &[u8]) -> bool {
+    let is_of_meta = |OneRegion { region }| region.is_meta() || method == "Scan" && region.name.is_empty();
+    matches!(method, "Get" | "Scan") && OneRegion::decode(parameter).is_ok_and(is_of_meta)
 }
 
 /// Of a frame that is too large to be read.

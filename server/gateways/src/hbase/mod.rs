@@ -50,7 +50,7 @@ struct Caller {
     /// Those before HBase 1.3 do not, nor asynchbase. They want the cells of a get inside its message, and know fewer
     /// exceptions.
     tells_version: bool,
-    /// Why none of its calls can be answered.
+    /// Why none of its calls can be answered, but for reads of `hbase:meta`.
     refusal: Option<Exception>,
 }
 
