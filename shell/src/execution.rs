@@ -47,12 +47,17 @@ impl Execution<'_> {
     }
 }
 
+/// One of Java's, or else one of the shell's own.
+pub(crate) fn constant(name: &str) -> Result<Value, String> {
+    java::constant(name)?.map_or_else(|| commands::constant(name, java::constant_names()), Ok)
+}
+
 impl Host for Execution<'_> {
     type Stop = Stop;
     type Function = &'static Command;
 
     fn constant(&self, name: &str) -> Result<Value, String> {
-        java::constant(name)?.map_or_else(|| commands::constant(name, java::constant_names()), Ok)
+        constant(name)
     }
 
     fn function(&self, name: &str, others: &[&str]) -> Result<Self::Function, String> {

@@ -44,7 +44,7 @@ impl Host for Unattended<'_> {
     type Function = &'static Command;
 
     fn constant(&self, name: &str) -> Result<Value, String> {
-        java::constant(name)?.map_or_else(|| commands::constant(name, java::constant_names()), Ok)
+        crate::execution::constant(name)
     }
 
     fn function(&self, name: &str, others: &[&str]) -> Result<Self::Function, String> {

@@ -9,6 +9,7 @@ use prost::Message;
 use tokio::sync::{mpsc, oneshot};
 use widecol_hbase::cells::{self, Block};
 use widecol_hbase::client::{Action, Client, Row, Table};
+use widecol_hbase::names::FILTER_PACKAGE;
 use widecol_hbase::wire::{
     ColumnValue, Columns, FamilySchema, FilterList, Flag, Get, Key, Operand, Operator, Pair, Scan, TableName,
     TableSchema, filter_list,
@@ -16,7 +17,7 @@ use widecol_hbase::wire::{
 use widecol_proto::packed::PackedCell;
 use widecol_proto::v1::CellKind;
 
-use super::{Database, Record};
+use super::{Database, Record, missing_family};
 
 /// Leaves the timestamp to the server.
 const NOW: i64 = i64::MAX;
@@ -36,10 +37,9 @@ impl Hbase {
     pub async fn open(zookeepers: &[String], table: &str, family: &str, batch: usize) -> Result<Self> {
         let (client, family_bytes) = (Client::connect(zookeepers).await?, Bytes::from(family.to_owned()));
         match client.schema(table).await.with_context(|| format!("cannot open the table {table:?}"))? {
-            Some(schema) => ensure!(
-                schema.families.iter().any(|schema| schema.name == family),
-                "the table {table:?} has no family {family:?}; name one that it has with -p columnfamily=NAME"
-            ),
+            Some(schema) => {
+                ensure!(schema.families.iter().any(|schema| schema.name == family), missing_family(table, family))
+            }
             None => {
                 let families = vec![FamilySchema { name: family_bytes.clone(), ..FamilySchema::default() }];
                 let schema = TableSchema { name: TableName::of(table), families, ..TableSchema::default() };
@@ -131,7 +131,7 @@ impl Database for Hbase {
 }
 
 fn object(class: &str, arguments: &impl Message) -> Pair {
-    Pair { name: format!("org.apache.hadoop.hbase.filter.{class}").into(), value: arguments.encode_to_vec().into() }
+    Pair { name: format!("{FILTER_PACKAGE}{class}").into(), value: arguments.encode_to_vec().into() }
 }
 
 impl Record for Row {

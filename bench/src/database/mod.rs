@@ -39,3 +39,7 @@ pub trait Record: Send {
     /// Names and values, sorted by name.
     fn fields(&self) -> impl Iterator<Item = (&[u8], &[u8])>;
 }
+
+fn missing_family(table: &str, family: &str) -> String {
+    format!("the table {table:?} has no family {family:?}; name one that it has with -p columnfamily=NAME")
+}

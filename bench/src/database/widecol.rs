@@ -5,7 +5,7 @@ use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
 use widecol_client::{Client, Comparator, CompareOp, FamilySchema, Filter, Reason, Row, Table, TableSchema};
 
-use super::{Database, Record};
+use super::{Database, Record, missing_family};
 
 pub struct Widecol {
     table: Table,
@@ -23,7 +23,7 @@ impl Widecol {
         };
         ensure!(
             info.with_context(|| format!("cannot open the table {table:?}"))?.schema().family(family).is_some(),
-            "the table {table:?} has no family {family:?}; name one that it has with -p columnfamily=NAME"
+            missing_family(table, family)
         );
         Ok(Self { table: client.table(table), family: family.to_owned() })
     }

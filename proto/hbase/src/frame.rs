@@ -49,7 +49,7 @@ pub fn split_body(mut body: Bytes, has_message: bool, cell_block: Option<CellBlo
     Ok((body.split_to(message_bytes), Block(body)))
 }
 
-/// As ZooKeeper has them, after a 32-bit length.
+/// As ZooKeeper and SASL have them, after a 32-bit length.
 pub fn take_string(bytes: &mut Bytes) -> io::Result<Bytes> {
     let length = bytes.try_get_u32()? as usize;
     (length <= bytes.len()).then(|| bytes.split_to(length)).ok_or(io::ErrorKind::InvalidData.into())

@@ -8,6 +8,8 @@ use widecol_proto::v1::KeyRange;
 use crate::wire::region_ref::Form;
 use crate::wire::{RegionInfo, RegionRef, ServerName, TableName};
 
+/// The Java package of the built-in filters and comparators.
+pub const FILTER_PACKAGE: &str = "org.apache.hadoop.hbase.filter.";
 pub const META_TABLE: &str = "hbase:meta";
 pub const META_REGION: &[u8] = b"hbase:meta,,1";
 /// It is older than the use of MD5.

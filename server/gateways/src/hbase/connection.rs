@@ -7,7 +7,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::{BufMut, Bytes};
+use bytes::Bytes;
 use prost::Message;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufWriter};
 use tokio::sync::mpsc;
@@ -160,8 +160,7 @@ async fn greet(gateway: &Gateway, frames: &mut Frames<impl AsyncRead + Unpin>, o
 fn sasl_refusal() -> Vec<u8> {
     let mut bytes = 1u32.to_be_bytes().to_vec();
     for text in [&Class::REFUSED.name(), NO_KERBEROS] {
-        bytes.put_u32(text.len() as u32);
-        bytes.put_slice(text.as_bytes());
+        frame::put_string(&mut bytes, text.as_bytes());
     }
     bytes
 }

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use prost::Message;
+use widecol_hbase::names::FILTER_PACKAGE;
 use widecol_hbase::wire::filter_list::Join;
 use widecol_hbase::wire::{self, Operator, Pair};
 use widecol_proto::filter::check_extent;
@@ -13,8 +14,6 @@ use widecol_proto::v1::*;
 
 use super::exception::{Exception, Result};
 use super::text;
-
-const PACKAGE: &[u8] = b"org.apache.hadoop.hbase.filter.";
 
 pub fn translate(filter: &Pair) -> Result<Filter> {
     translate_at(filter, 1)
@@ -179,7 +178,7 @@ fn translate_comparator(comparator: &Pair) -> Result<Comparator> {
 
 /// Empty unless it is one of HBase's own.
 fn class_of(object: &Pair) -> &str {
-    object.name.strip_prefix(PACKAGE).and_then(|name| str::from_utf8(name).ok()).unwrap_or_default()
+    object.name.strip_prefix(FILTER_PACKAGE.as_bytes()).and_then(|name| str::from_utf8(name).ok()).unwrap_or_default()
 }
 
 fn arguments<M: Message + Default>(object: &Pair) -> Result<M> {

@@ -82,7 +82,7 @@ pub(super) async fn add_master(context: Arc<Context>, MasterRequest { address, .
     context.group.commit(Command::SetMember(Member { is_learner: true, ..member.clone() })).await?;
     let catch_up = async {
         // If another request removes it meanwhile, the commit below is refused.
-        let is_member = || context.group.catalog().cluster().members.iter().any(|other| other.id == member.id);
+        let is_member = || context.group.catalog().member(member.id).is_some();
         while is_member() && !context.group.up_to_date_members().await?.contains(&member.id) {
             sleep(CATCH_UP_POLL).await;
         }
