@@ -44,6 +44,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    widecol_node::avoid_huge_pages();
     let matches = Command::command().get_matches();
     run(&matches).unwrap_or_else(|error| {
         eprintln!("error: {error:#}");

@@ -156,6 +156,22 @@ async fn a_batch_has_a_result_for_each_entry_and_keeps_the_order_within_a_row() 
 }
 
 #[tokio::test]
+async fn the_writes_of_one_row_share_their_syncs_but_not_their_failures() {
+    let (server, _, table) = start(&[]).await;
+    let column = |name: String| Mutation::new("r").set("f", name, "");
+    let before = server.metric("wal_syncs_total");
+    table.batch(numbered(1000).into_iter().map(column)).await.into_result().unwrap();
+    assert!(server.metric("wal_syncs_total") - before <= 2);
+
+    let (bad, count) = (Mutation::new("r").set("none", "q", ""), Mutation::new("r").increment("f", "n", 1));
+    let silent = count.clone().omit_cells();
+    let results = table.batch([silent.clone(), silent.clone(), bad, silent, count.clone(), count]).await;
+    let counts = results.iter().map(|result| Some(result.as_ref().ok()?.cell("f", "n").map(|n| n.counter().unwrap())));
+    assert_eq!(Vec::from_iter(counts), [Some(None), Some(None), None, Some(None), Some(Some(4)), Some(Some(5))]);
+    assert_eq!(table.get("r").await.unwrap().unwrap().cell_count(), 1001);
+}
+
+#[tokio::test]
 async fn every_range_scans_in_both_directions_wherever_regions_and_pages_end() {
     let (_server, _, table) = start(&["b", "c", "cc", "e"]).await;
     let rows = ["a", "b", "bb", "c", "d", "e", "f"];

@@ -102,7 +102,9 @@ class Contest:
         for workload in self.workloads:
             # No batch holds a scan, and workload C has nothing to sync.
             ways = [way for way in self.ways if (workload, way) not in [("e", self.batched), ("c", self.synced)]]
-            self.warm(self.single, workload)
+            for way in ways:
+                if way.server is self.theirs:
+                    self.warm(way, workload)
 
             def rate(way: Way, workload: str = workload) -> float:
                 return float(self.run(way, workload)["ops_per_second"])

@@ -69,7 +69,7 @@ def grown(server: Widecol, rows: int, seconds: int) -> dict[str, float]:
     uniform, blocks_before = ["--records", rows, "-p", "requestdistribution=uniform"], blocks()
     reads = server.bench("run", "--workload", "c", "--seconds", seconds, *uniform)
     blocks_per_read = (blocks() - blocks_before) / reads["operations"]
-    overwrites = ["-p", "readproportion=0", "-p", "writeallfields=true", "--operations", rows // 5]
+    overwrites = ["-p", "readproportion=0", "-p", "writeallfields=true", "--operations", rows // 10]
     stored_bytes = []
     for _ in range(10):
         server.bench("run", *uniform, *overwrites)
@@ -83,7 +83,7 @@ def grown(server: Widecol, rows: int, seconds: int) -> dict[str, float]:
         "Bytes written for each byte loaded, the log included": written_bytes / loaded_bytes,
         "Uniform reads a second": reads["ops_per_second"],
         "Data blocks for each read": blocks_per_read,
-        "Most space while every row is overwritten twice, to the least possible": max(stored_bytes)
+        "Most space while as many rows are overwritten, to the least possible": max(stored_bytes)
         / server.stored_bytes(),
         "Peak resident MiB": server.memory_mib("VmHWM"),
     }
@@ -106,6 +106,8 @@ def shapes(figures: Figures, directory: Path, records: int, seconds: int) -> Non
                 figures.add("Operations a second", name, phase, rate)
                 server.shell("flush 'usertable'")
                 server.settle()
+                # Fills the block cache.
+                server.bench("count")
     with Widecol(directory, MEMORY_GIB) as server:
         for name, value in labelled(run(EXAMPLES / "shapes", server.address, records, seconds)):
             figures.add(f"With {records:,} of each", name, "widecol", value)

@@ -15,7 +15,7 @@ use tokio::task::JoinSet;
 use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status, Streaming};
 use widecol_client::Client;
-use widecol_client::transport::{DataCall, Grpc, Transport};
+use widecol_client::transport::{DataCall, EncodedRequest, Grpc, Transport};
 use widecol_proto::net::{STREAM_WINDOW_BYTES, TcpConnector};
 use widecol_proto::v1::data_server::{Data, DataServer};
 use widecol_proto::v1::reply::Outcome;
@@ -50,9 +50,8 @@ async fn get(address: &str, table_address: &str, time: Duration) -> Result<()> {
             let row = keys.choose(&mut rand::rng()).cloned().unwrap_or_default();
             let request =
                 call::Request::Get(GetRequest { table: "usertable".into(), row, packed: true, ..Default::default() });
-            let (bytes, max_request_bytes) = (request.encoded_len() + 16, usize::MAX);
-            let answer =
-                server.exchange(DataCall { request: request.into(), bytes, max_request_bytes, ticket: None }).await;
+            let (request, max_request_bytes) = (EncodedRequest::of(&request), usize::MAX);
+            let answer = server.exchange(DataCall { request, retry_id: None, max_request_bytes, ticket: None }).await;
             ensure!(matches!(&answer, Ok(Outcome::Page(page)) if page.packed.len() > 1000), "{answer:?}");
             count += 1;
         }

@@ -57,7 +57,7 @@ pub use write::{
 #[doc = include_str!("../../docs/client.md")]
 struct Manual;
 
-/// Lets a builder be awaited, by way of its `async fn send(self)`.
+/// Lets a builder be awaited, by way of its `send`.
 macro_rules! awaitable {
     ($builder:ty => $output:ty) => {
         impl IntoFuture for $builder {

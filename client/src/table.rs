@@ -105,8 +105,8 @@ impl Table {
 
     /// Applies any mix of puts, deletes, increments and appends to one row, all or none.
     pub async fn mutate(&self, mutation: Mutation) -> Result<Outcome> {
-        mutation.fault().map_or(Ok(()), Err)?;
-        self.routes.write(&mut mutation.into_request(self.name()), Deadline::after(self.timeout)).await.map(Outcome)
+        let call = mutation.into_call(self.name())?;
+        self.routes.write(&call, Deadline::after(self.timeout)).await.map(Outcome)
     }
 
     /// Applies many mutations at once. Each succeeds or fails on its own, and those of one row apply in their order.

@@ -8,10 +8,11 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use prost::Message;
 use widecol_client::Client;
-use widecol_client::transport::{DataCall, Failure, Grpc, Server, Transport};
+use widecol_client::transport::{DataCall, EncodedRequest, Failure, Grpc, Server, Transport};
 use widecol_proto::Error;
+use widecol_proto::v1::call::Request;
 use widecol_proto::v1::reply::Outcome;
-use widecol_proto::v1::{Call, Calls, Reply, ScanRequest};
+use widecol_proto::v1::{Call, Calls, Reply};
 use widecol_storage::MemoryDisk;
 
 use super::node::{self, ADDRESS};
@@ -92,7 +93,7 @@ impl Transport for Stage {
 #[async_trait]
 impl Server for Stage {
     async fn exchange(&self, call: DataCall) -> Result<Outcome, Failure> {
-        let calls = Calls { calls: vec![Call { id: 0, request: Some((*call.request).clone()) }] };
+        let calls = Calls { calls: vec![Call { id: 0, request: Some(call.request.decode()) }] };
         decode(
             self.answer(
                 Named::new("v1.Data/Exchange", &calls),
@@ -102,13 +103,11 @@ impl Server for Stage {
         )
     }
 
-    async fn scan(&self, request: &ScanRequest) -> Result<Outcome, Failure> {
+    async fn scan(&self, request: EncodedRequest) -> Result<Outcome, Failure> {
+        let Request::Scan(scan) = request.decode() else { unreachable!("only a scan comes this way") };
         decode(
-            self.answer(
-                Named::new("v1.Data/Scan", request),
-                |real| async move { real.scan(request).await.map(encode) },
-            )
-            .await?,
+            self.answer(Named::new("v1.Data/Scan", &scan), |real| async move { real.scan(request).await.map(encode) })
+                .await?,
         )
     }
 

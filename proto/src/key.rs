@@ -9,7 +9,8 @@ use crate::v1::{KeyRange, TimeRange};
 
 impl KeyRange {
     pub fn contains(&self, row: &[u8]) -> bool {
-        self.start <= row && (self.end.is_empty() || self.end > row)
+        // See `searchable`.
+        (self.start.is_empty() || self.start <= row) && (self.end.is_empty() || self.end > row)
     }
 
     /// Whether the range holds the keys just below `row`. An empty `row` stands above every key.
@@ -32,6 +33,12 @@ impl TimeRange {
     pub fn timestamps(&self) -> Range<i64> {
         self.min..self.end.unwrap_or(i64::MAX)
     }
+}
+
+/// A copy for a sorted map. An empty `Bytes` points nowhere, and glibc's `memcmp` takes as long over that as over a
+/// cache miss.
+pub fn searchable(key: &Bytes) -> Bytes {
+    if key.is_empty() { Bytes::from_static(&b"-"[..0]) } else { key.clone() }
 }
 
 /// The lowest key above `row`.

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use rand::Rng;
 use rand::rngs::StdRng;
 use tonic::async_trait;
-use widecol_client::transport::{DataCall, Failure, Grpc, Server, Transport};
+use widecol_client::transport::{DataCall, EncodedRequest, Failure, Grpc, Server, Transport};
 use widecol_proto::Error;
 use widecol_proto::v1::ScanRequest;
 use widecol_proto::v1::call::Request;
@@ -51,9 +51,10 @@ impl Route {
         if strays { &*self.transport.nodes[suspect] } else { &*self.server }
     }
 
-    fn plant_bug(&self, request: &mut Request) {
-        match (self.transport.bug, request) {
-            (Some(Bug::NoRetryRecord), Request::Mutate(mutation)) => mutation.retry_id = None,
+    fn plant_bug(&self, call: &mut DataCall) {
+        let mut request = call.request.decode();
+        match (self.transport.bug, &mut request) {
+            (Some(Bug::NoRetryRecord), Request::Mutate(_)) => call.retry_id = None,
             (Some(Bug::PartialWrite), Request::Mutate(mutation)) if mutation.steps.len() == 6 => {
                 mutation.steps.truncate(2)
             }
@@ -64,17 +65,18 @@ impl Route {
             }
             _ => {}
         }
+        call.request = EncodedRequest::of(&request);
     }
 }
 
 #[async_trait]
 impl Server for Route {
     async fn exchange(&self, mut call: DataCall) -> Result<Outcome, Failure> {
-        self.plant_bug(Arc::make_mut(&mut call.request));
+        self.plant_bug(&mut call);
         self.choose().exchange(call).await
     }
 
-    async fn scan(&self, request: &ScanRequest) -> Result<Outcome, Failure> {
+    async fn scan(&self, request: EncodedRequest) -> Result<Outcome, Failure> {
         self.choose().scan(request).await
     }
 

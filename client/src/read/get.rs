@@ -3,12 +3,14 @@
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use widecol_proto::limits::check_row_key;
+use widecol_proto::packed;
 use widecol_proto::v1::GetRequest;
 use widecol_proto::v1::call::Request;
 
 use super::reader::Reader;
 use super::selection::{Selection, selection_methods};
-use crate::{Piece, ReadStream, Result, Row, Table, awaitable};
+use crate::router::{Call, Deadline};
+use crate::{Error, Piece, ReadStream, Result, Row, Table, awaitable};
 
 const MULTI_GET_WINDOW: usize = 1024;
 
@@ -30,30 +32,44 @@ impl Get {
 
     /// Streams the row in pieces of at most `max_cells` cells, so that a row of any width needs little memory.
     pub fn pieces(self, max_cells: usize) -> ReadStream<Piece> {
-        ReadStream::new(self.reader(max_cells, false), |piece| piece)
+        let Self { table, row, selection } = self;
+        let reader = |request| Reader::new(table.clone(), Some(request), max_cells);
+        ReadStream::new(request(&table, row, selection, false).and_then(reader), |piece| piece)
     }
 
     /// Whether the row has a selected cell. No value travels.
     pub async fn exists(self) -> Result<bool> {
-        Ok(self.reader(usize::MAX, true)?.next().await?.is_some())
+        Ok(self.read(true).await?.is_some())
     }
 
-    fn reader(self, max_cells: usize, keys_only: bool) -> Result<Reader> {
-        check_row_key(&self.row)?;
-        let request = GetRequest {
-            table: self.table.name().to_owned(),
-            row: self.row,
-            selection: Some(self.selection.checked()?),
-            packed: true,
-            resume: None,
-            keys_only,
-        };
-        Reader::new(self.table, Some(Request::Get(request)), max_cells)
+    fn send(self) -> impl Future<Output = Result<Option<Row>>> {
+        self.read(false)
     }
 
-    async fn send(self) -> Result<Option<Row>> {
-        Ok(self.reader(usize::MAX, false)?.next().await?.map(Piece::into_row))
+    /// Most rows come in one page, and need no `Reader`.
+    fn read(self, keys_only: bool) -> impl Future<Output = Result<Option<Row>>> {
+        let Self { table, row, selection } = self;
+        let call = request(&table, row, selection, keys_only).map(Call::new);
+        async move {
+            let call = call.as_ref().map_err(Error::clone)?;
+            let page = table.routes.read(call, Deadline::after(table.timeout)).await?;
+            if page.resume.is_none() {
+                return Ok(packed::rows(&page.packed)?.pop().map(Row::new));
+            }
+            let rest = async move {
+                let mut reader = Reader::new(table, Some(call.request.decode()), usize::MAX)?;
+                reader.accept(page).await?;
+                Ok(reader.next().await?.map(Piece::into_row))
+            };
+            Box::pin(rest).await
+        }
     }
+}
+
+fn request(table: &Table, row: Bytes, selection: Selection, keys_only: bool) -> Result<Request> {
+    check_row_key(&row)?;
+    let (table, selection) = (table.name().to_owned(), Some(selection.checked()?));
+    Ok(Request::Get(GetRequest { table, row, selection, packed: true, resume: None, keys_only }))
 }
 
 awaitable!(Get => Option<Row>);

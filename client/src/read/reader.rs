@@ -3,8 +3,6 @@
 //! Invariants: (1) all cells of a row come from one pinned view: if that is lost, the row starts again, or the read
 //! fails if the caller has seen part of it; (2) a scan is at most one page ahead of its caller.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 use tokio_util::task::AbortOnDropHandle;
 use widecol_proto::key::Quoted;
@@ -14,7 +12,7 @@ use widecol_proto::v1::{Page, Resume};
 
 use super::Piece;
 use super::assembler::Assembler;
-use crate::router::Deadline;
+use crate::router::{Call, Deadline};
 use crate::{Error, Reason, Result, Table};
 
 const MAX_ROW_RESTARTS: u32 = 3;
@@ -22,7 +20,7 @@ const MAX_ROW_RESTARTS: u32 = 3;
 pub(super) struct Reader {
     table: Table,
     /// The request for the next page, or `None` after the last.
-    request: Option<Arc<Request>>,
+    request: Option<Request>,
     prefetch: Option<AbortOnDropHandle<Result<Page>>>,
     /// The `resume` of `request`, if it lies inside a row.
     pinned: Option<Resume>,
@@ -37,7 +35,7 @@ impl Reader {
         if max_cells == 0 {
             return Err(Error::invalid("a piece must be allowed at least 1 cell"));
         }
-        let (request, assembler) = (request.map(Arc::new), Assembler::new(max_cells));
+        let assembler = Assembler::new(max_cells);
         Ok(Self { table, request, prefetch: None, pinned: None, restarts: Default::default(), assembler })
     }
 
@@ -46,23 +44,27 @@ impl Reader {
             if let Some(piece) = self.assembler.pop() {
                 return Ok(Some(piece));
             }
-            let Some(request) = &mut self.request else { return Ok(None) };
+            let Some(request) = &self.request else { return Ok(None) };
             let page = match self.prefetch.take() {
                 Some(task) => task.await.map_err(|cause| Error::internal(format!("reading ahead failed: {cause}")))?,
-                None => self.table.routes.read(request, Deadline::after(self.table.timeout)).await,
+                None => self.table.routes.read(&Call::new(request.clone()), Deadline::after(self.table.timeout)).await,
             };
             match page {
-                Ok(page) => self.accept(page)?,
+                Ok(page) => self.accept(page).await?,
                 Err(error) if error.reason() == Reason::RowInterrupted => self.restart_row(error)?,
                 Err(error) => return Err(error),
             }
         }
     }
 
-    fn accept(&mut self, page: Page) -> Result<()> {
+    pub async fn accept(&mut self, page: Page) -> Result<()> {
         self.pinned = page.resume.clone().filter(|resume| resume.pin != 0);
         match page.resume {
-            Some(resume) => self.continue_from(resume),
+            Some(resume) => {
+                self.continue_from(resume);
+                // On one thread, the request would not leave before this page has been worked through.
+                tokio::task::yield_now().await;
+            }
             None => self.request = None,
         }
         self.assembler.add_page(packed::rows(&page.packed)?, self.pinned.as_ref().map(|resume| &resume.row));
@@ -89,13 +91,13 @@ impl Reader {
 
     fn continue_from(&mut self, resume: Resume) {
         let Some(request) = &mut self.request else { return };
-        match Arc::make_mut(request) {
+        match request {
             Request::Get(get) => get.resume = Some(resume).filter(|resume| resume.pin != 0),
             Request::Scan(scan) => scan.resume = Some(resume),
             Request::Mutate(_) | Request::DeleteRange(_) => unreachable!("a reader is given only reads"),
         }
-        let (table, mut request) = (self.table.clone(), request.clone());
-        let fetch = async move { table.routes.read(&mut request, Deadline::after(table.timeout)).await };
+        let (table, call) = (self.table.clone(), Call::new(request.clone()));
+        let fetch = async move { table.routes.read(&call, Deadline::after(table.timeout)).await };
         self.prefetch = Some(AbortOnDropHandle::new(tokio::spawn(fetch)));
     }
 }

@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
-use widecol_proto::limits::{check_mutation, check_size};
+use widecol_proto::limits::check_size;
 use widecol_proto::v1::call::Request;
 use widecol_proto::v1::reply::Outcome;
 use widecol_proto::v1::{DeleteRangeRequest, DeleteRangeResponse, MutateResponse, Page, Resume};
@@ -15,31 +16,59 @@ use super::ledger::Ticket;
 use super::retry::{Deadline, Effect, Retry};
 use super::routes::{Place, Route, Routes};
 use crate::Result;
-use crate::transport::{DataCall, Failure, Server};
+use crate::transport::{DataCall, EncodedRequest, Failure};
 
 /// Scans for at most this many rows travel with the gets.
 const SHORT_SCAN_ROWS: u64 = 1000;
-/// The most that a call's id, its framing and its `RetryId` add to a request.
-const ENVELOPE_BYTES: usize = 64;
 /// After this long with no answer, the server may be frozen, and another may have taken its place.
 const SLOW_ANSWER: Duration = Duration::from_secs(1);
 
+/// A request, and what the router has to know of it.
+pub(crate) struct Call {
+    pub request: EncodedRequest,
+    row: Bytes,
+    below: bool,
+    is_long_scan: bool,
+    is_pinned: bool,
+}
+
+impl Call {
+    pub fn new(request: Request) -> Self {
+        let (encoded, is_pin) = (EncodedRequest::of(&request), |resume: &Resume| resume.pin != 0);
+        let at = |row| Self { request: encoded, row, below: false, is_long_scan: false, is_pinned: false };
+        match request {
+            Request::Get(get) => Self { is_pinned: get.resume.as_ref().is_some_and(is_pin), ..at(get.row) },
+            Request::Mutate(mutation) => at(mutation.row),
+            Request::DeleteRange(delete) => at(delete.start_row),
+            Request::Scan(scan) => {
+                let is_pinned = scan.resume.as_ref().is_some_and(is_pin);
+                let (row, is_included) = match scan.resume {
+                    Some(resume) => (resume.row, resume.inclusive || is_pinned),
+                    None => (scan.start_row, !scan.exclude_start),
+                };
+                let below = scan.reversed && (row.is_empty() || !is_included);
+                Self { below, is_long_scan: !(1..=SHORT_SCAN_ROWS).contains(&scan.limit), is_pinned, ..at(row) }
+            }
+        }
+    }
+
+    fn place(&self) -> Place<'_> {
+        Place { row: &self.row, below: self.below }
+    }
+}
+
 impl Routes {
     /// Reads one page of a get or a scan.
-    pub async fn read(&self, request: &mut Arc<Request>, deadline: Deadline) -> Result<Page> {
-        match self.call(request, deadline, Effect::Harmless).await? {
+    pub async fn read(&self, call: &Call, deadline: Deadline) -> Result<Page> {
+        match self.call(call, deadline, Effect::Harmless).await? {
             Outcome::Page(page) => Ok(page),
             _ => Err(wrong_kind_of_answer()),
         }
     }
 
-    /// Applies a mutation once.
-    pub async fn write(&self, request: &mut Arc<Request>, deadline: Deadline) -> Result<MutateResponse> {
-        if let Request::Mutate(mutation) = &**request {
-            // The largest cell is the server's setting.
-            check_mutation(mutation, usize::MAX)?;
-        }
-        match self.call(request, deadline, Effect::Change).await? {
+    /// Applies a mutation once. The call must come from `Mutation::into_call`.
+    pub async fn write(&self, call: &Call, deadline: Deadline) -> Result<MutateResponse> {
+        match self.call(call, deadline, Effect::Change).await? {
             Outcome::Mutated(response) => Ok(response),
             _ => Err(wrong_kind_of_answer()),
         }
@@ -47,7 +76,7 @@ impl Routes {
 
     /// Deletes, once, the part of a range that lies in the region of its start.
     pub async fn delete_range(&self, request: DeleteRangeRequest, deadline: Deadline) -> Result<DeleteRangeResponse> {
-        match self.call(&mut Arc::new(Request::DeleteRange(request)), deadline, Effect::Change).await? {
+        match self.call(&Call::new(Request::DeleteRange(request)), deadline, Effect::Change).await? {
             Outcome::RangeDeleted(response) => Ok(response),
             _ => Err(wrong_kind_of_answer()),
         }
@@ -59,27 +88,35 @@ impl Routes {
         Some(route.range.end.clone()).filter(|end| !end.is_empty())
     }
 
-    async fn call(&self, request: &mut Arc<Request>, deadline: Deadline, effect: Effect) -> Result<Outcome> {
+    /// All that is rare is boxed, to keep the future of every call small.
+    async fn call(&self, call: &Call, deadline: Deadline, effect: Effect) -> Result<Outcome> {
         let mut retry = Retry::new(deadline, effect);
         let mut ticket = None;
         loop {
-            let outcome = match timeout_at(deadline.at, self.find(place_of(request))).await {
-                Ok(Ok(route)) => {
-                    let answer = self.attempt(&route, request, &mut ticket, deadline).await;
-                    let answer = answer.ok_or_else(|| retry.timed_out(true, &self.silence()))?;
-                    answer.inspect_err(|failure| distrust_after(failure, &route))
-                }
-                Ok(Err(error)) => Err(Failure::Unsent(error)),
-                Err(_) => return Err(retry.timed_out(false, &self.silence())),
+            let route = match self.usable(call.place()) {
+                Some(route) => Ok(route),
+                None => Box::pin(timeout_at(deadline.at, self.find(call.place())))
+                    .await
+                    .map_err(|_| retry.timed_out(false, &self.silence()))?,
             };
-            match outcome {
-                Ok(answer) => return Ok(answer),
+            let failure = match route {
+                Ok(route) => match self.attempt(&route, call, &mut ticket, deadline).await {
+                    Some(Ok(answer)) => return Ok(answer),
+                    Some(Err(failure)) => {
+                        distrust_after(&failure, &route);
+                        failure
+                    }
+                    None => return Err(retry.timed_out(true, &self.silence())),
+                },
+                Err(error) => Failure::Unsent(error),
+            };
+            match failure {
                 // A pin can be used once, and the lost attempt may have used it.
-                Err(Failure::Lost(mut error)) if resume_of(request).is_some_and(|resume| resume.pin != 0) => {
+                Failure::Lost(mut error) if call.is_pinned => {
                     error.set_code(ErrorCode::RowInterrupted);
                     return Err(error.into());
                 }
-                Err(failure) => Box::pin(retry.after(failure, &self.cluster)).await?,
+                failure => Box::pin(retry.after(failure, &self.cluster)).await?,
             }
         }
     }
@@ -92,26 +129,18 @@ impl Routes {
     async fn attempt(
         &self,
         route: &Route,
-        request: &mut Arc<Request>,
+        call: &Call,
         ticket: &mut Option<Arc<Ticket>>,
         deadline: Deadline,
     ) -> Option<Result<Outcome, Failure>> {
-        let (server, bytes) = match self.prepare(route, request, ticket) {
-            Ok(prepared) => prepared,
+        let mut answer = match self.send(route, call, ticket) {
+            Ok(answer) => answer,
             Err(error) => return Some(Err(Failure::Unsent(error))),
-        };
-        let mut answer = match &**request {
-            Request::Scan(scan) if !(1..=SHORT_SCAN_ROWS).contains(&scan.limit) => server.scan(scan),
-            _ => {
-                let (request, max_request_bytes) = (request.clone(), route.max_request_bytes);
-                server.exchange(DataCall { request, bytes, max_request_bytes, ticket: ticket.clone() })
-            }
         };
         if let Ok(answer) = timeout_at(deadline.at.min(Instant::now() + SLOW_ANSWER), &mut answer).await {
             return Some(answer);
         }
-        // Boxed to keep the future of every call small.
-        let moved = Box::pin(self.until_moved(place_of(request), route));
+        let moved = Box::pin(self.until_moved(call.place(), route));
         tokio::select! {
             biased;
             answer = answer => Some(answer),
@@ -120,24 +149,21 @@ impl Routes {
         }
     }
 
-    /// Gives a write the id for this attempt. Returns the server, and the request's share of a message.
-    fn prepare<'a>(
+    /// Gives a write the id for this attempt.
+    fn send<'a>(
         &self,
         route: &'a Route,
-        request: &mut Arc<Request>,
+        call: &Call,
         ticket: &mut Option<Arc<Ticket>>,
-    ) -> Result<(&'a dyn Server, usize), Error> {
-        let server = route.server.as_deref().map_err(Error::clone)?;
-        let bytes = request.encoded_len() + ENVELOPE_BYTES;
+    ) -> Result<BoxFuture<'a, Result<Outcome, Failure>>, Error> {
+        let (server, request) = (route.server.as_deref().map_err(Error::clone)?, call.request.clone());
         if ticket.is_none() {
-            check_size("the request", bytes, route.max_request_bytes)?;
+            check_size("the request", request.size_bytes(), route.max_request_bytes)?;
         }
-        let retry_id = match Arc::make_mut(request) {
-            Request::Mutate(mutation) => &mut mutation.retry_id,
-            Request::DeleteRange(delete) => &mut delete.retry_id,
-            Request::Get(_) | Request::Scan(_) => return Ok((server, bytes)),
-        };
-        *retry_id = Some(match ticket {
+        if call.is_long_scan {
+            return Ok(server.scan(request));
+        }
+        let retry_id = request.takes_retry_id().then(|| match ticket {
             Some(ticket) => ticket.retry_id(),
             None => {
                 let (issued, id) = self.cluster.ledger.issue();
@@ -145,7 +171,12 @@ impl Routes {
                 id
             }
         });
-        Ok((server, bytes))
+        Ok(server.exchange(DataCall {
+            request,
+            retry_id,
+            max_request_bytes: route.max_request_bytes,
+            ticket: ticket.clone(),
+        }))
     }
 }
 
@@ -158,28 +189,5 @@ fn distrust_after(failure: &Failure, route: &Route) {
     let (Failure::Refused(error) | Failure::Unsent(error) | Failure::Lost(error)) = failure;
     if matches!(error.code(), NotServing | Unavailable | WriteInterrupted) {
         route.distrust();
-    }
-}
-
-fn resume_of(request: &Request) -> Option<&Resume> {
-    match request {
-        Request::Get(get) => get.resume.as_ref(),
-        Request::Scan(scan) => scan.resume.as_ref(),
-        Request::Mutate(_) | Request::DeleteRange(_) => None,
-    }
-}
-
-fn place_of(request: &Request) -> Place<'_> {
-    match request {
-        Request::Get(get) => Place { row: &get.row, below: false },
-        Request::Mutate(mutation) => Place { row: &mutation.row, below: false },
-        Request::DeleteRange(delete) => Place { row: &delete.start_row, below: false },
-        Request::Scan(scan) => {
-            let (row, is_included) = match &scan.resume {
-                Some(resume) => (&resume.row, resume.inclusive || resume.pin != 0),
-                None => (&scan.start_row, !scan.exclude_start),
-            };
-            Place { row, below: scan.reversed && (row.is_empty() || !is_included) }
-        }
     }
 }

@@ -20,6 +20,7 @@ use crate::Result;
 use crate::transport::Transport;
 
 pub(crate) use cluster::Cluster;
+pub(crate) use data::Call;
 pub use ledger::Ticket;
 pub(crate) use retry::{Deadline, Effect};
 pub(crate) use routes::Routes;

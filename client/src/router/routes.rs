@@ -12,6 +12,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use parking_lot::RwLock;
 use tokio::time::Instant;
+use widecol_proto::key::searchable;
 use widecol_proto::limits::{MAX_TABLE_NAME_BYTES, check_size};
 use widecol_proto::v1::{KeyRange, LocateRequest, LocateResponse, Region};
 use widecol_proto::{Error, ErrorCode, Result};
@@ -71,11 +72,14 @@ impl Routes {
     }
 
     pub(super) async fn find(&self, place: Place<'_>) -> Result<Arc<Route>> {
-        match self.cached(place).filter(|route| route.is_usable()) {
+        match self.usable(place) {
             Some(route) => Ok(route),
-            // Boxed to keep the future of every call small.
-            None => Box::pin(self.refresh(place, Route::is_usable)).await,
+            None => self.refresh(place, Route::is_usable).await,
         }
+    }
+
+    pub(super) fn usable(&self, place: Place) -> Option<Arc<Route>> {
+        self.cached(place).filter(|route| route.is_usable())
     }
 
     /// Returns when another server has taken the place over from that of `old`.
@@ -150,7 +154,7 @@ impl Routes {
         let covered = KeyRange { start: first.range.start.clone(), end: last.range.end.clone() };
         let mut routes = self.by_start_key.write();
         routes.retain(|_, route| route.range.intersect(&covered).is_none());
-        routes.extend(found.into_iter().map(|route| (route.range.start.clone(), Arc::new(route))));
+        routes.extend(found.into_iter().map(|route| (searchable(&route.range.start), Arc::new(route))));
     }
 
     fn server_of(&self, region: &Region) -> Result<Arc<dyn Server>> {

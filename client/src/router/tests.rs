@@ -9,13 +9,12 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::time::sleep;
-use widecol_proto::v1::call::Request;
 use widecol_proto::v1::reply::Outcome;
-use widecol_proto::v1::{self, Page, ScanRequest};
+use widecol_proto::v1::{self, Page};
 use widecol_proto::{Error, ErrorCode};
 
 use super::nodes::Nodes;
-use crate::transport::{DataCall, Failure, Server, Transport};
+use crate::transport::{DataCall, EncodedRequest, Failure, Server, Transport};
 use crate::{Client, ErrorKind};
 
 /// Less than any wait that ends by a timeout.
@@ -67,12 +66,12 @@ impl FakeServer {
 #[async_trait]
 impl Server for FakeServer {
     async fn exchange(&self, call: DataCall) -> Result<Outcome, Failure> {
-        let Request::Mutate(mutation) = &*call.request else { return self.scan(&ScanRequest::default()).await };
-        self.1.0.lock().attempts.push(mutation.retry_id.unwrap().number);
-        self.scan(&ScanRequest::default()).await.map(|_| Outcome::Mutated(Default::default()))
+        let Some(retry_id) = call.retry_id else { return self.scan(call.request).await };
+        self.1.0.lock().attempts.push(retry_id.number);
+        self.scan(call.request).await.map(|_| Outcome::Mutated(Default::default()))
     }
 
-    async fn scan(&self, _: &ScanRequest) -> Result<Outcome, Failure> {
+    async fn scan(&self, _: EncodedRequest) -> Result<Outcome, Failure> {
         self.reach().await?;
         let is_owner = self.1.0.lock().owners.last() == Some(&&*self.0);
         is_owner

@@ -9,21 +9,24 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use prost::encoding::{WireType, encode_key, encode_varint, uint64};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 use widecol_proto::Error;
 use widecol_proto::v1::reply::Outcome;
-use widecol_proto::v1::{Replies, call};
+use widecol_proto::v1::{Replies, Reply, RetryId};
 
 use super::rpc::{Rpc, decode};
-use super::{DataCall, Failure, Ticket};
+use super::{DataCall, EncodedRequest, Failure, Ticket};
 
 const MAX_CALLS_PER_MESSAGE: usize = 128;
 const MESSAGE_BYTES: usize = 1 << 20;
 const WINDOW_BYTES: usize = 64 << 20;
 const WINDOW_CALLS: usize = 4096;
+/// The replies to all calls in flight are handed out in so many waves. In one, the callers' next calls would all leave
+/// together, and client and server would take turns to be idle.
+const WAVES: usize = 4;
+const LEAST_WAVE_CALLS: usize = 32;
 
 type Answer = Result<Outcome, Failure>;
 
@@ -33,8 +36,8 @@ pub struct Exchange {
 }
 
 struct Queued {
-    request: Arc<call::Request>,
-    bytes: usize,
+    request: EncodedRequest,
+    retry_id: Option<RetryId>,
     max_request_bytes: usize,
     waiter: Waiter,
 }
@@ -61,13 +64,13 @@ impl Exchange {
 
     pub async fn call(&self, call: DataCall) -> Answer {
         let stopped = || Error::internal("the tokio runtime on which the client was connected has shut down");
-        let DataCall { request, bytes, max_request_bytes, ticket } = call;
-        let share = bytes.clamp(WINDOW_BYTES / WINDOW_CALLS, WINDOW_BYTES) as u32;
+        let DataCall { request, retry_id, max_request_bytes, ticket } = call;
+        let share = request.size_bytes().clamp(WINDOW_BYTES / WINDOW_CALLS, WINDOW_BYTES) as u32;
         let permit = self.window.clone().acquire_many_owned(share).await.map_err(|_| Failure::Unsent(stopped()))?;
         let (answer, answered) = oneshot::channel();
         let waiter = Waiter { answer, held: (permit, ticket) };
         self.queue
-            .send(Queued { request, bytes, max_request_bytes, waiter })
+            .send(Queued { request, retry_id, max_request_bytes, waiter })
             .map_err(|_| Failure::Unsent(stopped()))?;
         answered.await.map_err(|_| Failure::Lost(stopped()))?
     }
@@ -159,43 +162,53 @@ async fn send(queue: &mut Queue, messages: mpsc::Sender<Bytes>, in_flight: &Mute
 
 /// Encodes the first calls as a `Calls` message.
 fn take_message(calls: &mut VecDeque<Queued>, in_flight: &mut InFlight) -> Bytes {
-    const CALLS_FIELD: u32 = 1;
-    const ID_FIELD: u32 = 1;
     let (mut count, mut bytes) = (0, 0);
     for call in calls.iter().take(MAX_CALLS_PER_MESSAGE) {
-        if count > 0 && bytes + call.bytes > call.max_request_bytes.min(MESSAGE_BYTES) {
+        if count > 0 && bytes + call.request.size_bytes() > call.max_request_bytes.min(MESSAGE_BYTES) {
             break;
         }
         count += 1;
-        bytes += call.bytes;
+        bytes += call.request.size_bytes();
     }
     let mut message = Vec::with_capacity(bytes);
-    for Queued { request, waiter, .. } in calls.drain(..count) {
-        let id = in_flight.insert(waiter);
-        encode_key(CALLS_FIELD, WireType::LengthDelimited, &mut message);
-        encode_varint((uint64::encoded_len(ID_FIELD, &id) + request.encoded_len()) as u64, &mut message);
-        uint64::encode(ID_FIELD, &id, &mut message);
-        request.encode(&mut message);
+    for Queued { request, retry_id, waiter, .. } in calls.drain(..count) {
+        request.add_to(in_flight.insert(waiter), retry_id.as_ref(), &mut message);
     }
     message.into()
 }
 
 /// Hands out replies until the stream breaks, and returns why it did.
 async fn receive(rpc: &Rpc, mut replies: Streaming<Bytes>, in_flight: &Mutex<InFlight>) -> Error {
+    let mut left_in_wave = LEAST_WAVE_CALLS;
     loop {
         let message = match replies.message().await {
             Ok(Some(message)) => message,
             Ok(None) => return rpc.failure(Status::unavailable("the server closed the stream")).into_error(),
             Err(status) => return rpc.failure(status).into_error(),
         };
-        if let Err(error) = deliver(message, &mut in_flight.lock()) {
-            return error;
+        let mut replies = match decode::<Replies>(message) {
+            Ok(Replies { replies }) => replies.into_iter(),
+            Err(error) => return error,
+        };
+        while replies.len() > 0 {
+            let count = left_in_wave.min(replies.len());
+            if let Err(error) = deliver(replies.by_ref().take(count), &mut in_flight.lock()) {
+                return error;
+            }
+            left_in_wave -= count;
+            if left_in_wave == 0 {
+                // One turn for the callers to make their next calls, one for `send`, and one for the connection.
+                for _ in 0..3 {
+                    tokio::task::yield_now().await;
+                }
+                left_in_wave = LEAST_WAVE_CALLS.max(in_flight.lock().slots.len() / WAVES);
+            }
         }
     }
 }
 
-fn deliver(message: Bytes, in_flight: &mut InFlight) -> Result<(), Error> {
-    for reply in decode::<Replies>(message)?.replies {
+fn deliver(replies: impl Iterator<Item = Reply>, in_flight: &mut InFlight) -> Result<(), Error> {
+    for reply in replies {
         let waiter =
             in_flight.remove(reply.id).ok_or_else(|| Error::internal("the server answered an unknown call"))?;
         waiter.answer(match reply.outcome {

@@ -6,15 +6,13 @@ use std::sync::{Arc, Weak};
 use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
-use prost::Message;
 use widecol_proto::Error;
 use widecol_proto::net::Connector;
-use widecol_proto::v1::ScanRequest;
 use widecol_proto::v1::reply::Outcome;
 
 use super::exchange::Exchange;
 use super::rpc::{Rpc, decode};
-use super::{DataCall, Failure, Server, Transport};
+use super::{DataCall, EncodedRequest, Failure, Server, Transport};
 
 /// Reaches servers over gRPC.
 pub struct Grpc {
@@ -55,8 +53,8 @@ impl Server for GrpcServer {
         self.exchange.call(call).await
     }
 
-    async fn scan(&self, request: &ScanRequest) -> Result<Outcome, Failure> {
-        let page = self.unary.unary("Data", "Scan", request.encode_to_vec().into()).await?;
+    async fn scan(&self, request: EncodedRequest) -> Result<Outcome, Failure> {
+        let page = self.unary.unary("Data", "Scan", request.into_bytes()).await?;
         decode(page).map(Outcome::Page).map_err(Failure::Lost)
     }
 

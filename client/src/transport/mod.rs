@@ -2,6 +2,7 @@
 //!
 //! This module is internal, and may change in any release.
 
+mod encoded;
 mod exchange;
 mod grpc;
 mod rpc;
@@ -11,10 +12,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use widecol_proto::Error;
+use widecol_proto::v1::RetryId;
 use widecol_proto::v1::reply::Outcome;
-use widecol_proto::v1::{ScanRequest, call};
 
 pub use crate::router::Ticket;
+pub use encoded::EncodedRequest;
 pub use grpc::Grpc;
 pub(crate) use rpc::decode;
 
@@ -31,7 +33,7 @@ pub trait Server: Send + Sync + 'static {
     async fn exchange(&self, call: DataCall) -> Result<Outcome, Failure>;
 
     /// Reads a page of a long scan, without holding up the other calls.
-    async fn scan(&self, request: &ScanRequest) -> Result<Outcome, Failure>;
+    async fn scan(&self, request: EncodedRequest) -> Result<Outcome, Failure>;
 
     /// Calls a method of the Admin service. Both messages are encoded.
     async fn admin(&self, method: &'static str, request: Bytes) -> Result<Bytes, Failure>;
@@ -40,9 +42,9 @@ pub trait Server: Send + Sync + 'static {
 /// One attempt of any call but a long scan.
 pub struct DataCall {
     /// Shared with the router, which may have to send it again.
-    pub request: Arc<call::Request>,
-    /// At least the request's share of a message.
-    pub bytes: usize,
+    pub request: EncodedRequest,
+    /// Of a write.
+    pub retry_id: Option<RetryId>,
     /// The largest message that the server takes.
     pub max_request_bytes: usize,
     /// To be held until the server has answered, even if the caller has gone.

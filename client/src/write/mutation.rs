@@ -1,14 +1,15 @@
 //! A change to one row, as a plain value.
 
 use std::ops::RangeBounds;
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use prost::Message;
+use widecol_proto::limits::check_mutation;
 use widecol_proto::v1::call::Request;
 use widecol_proto::v1::{self, MutateRequest, Step, StepKind, TimeRange};
 
+use crate::router::Call;
 use crate::time::time_range;
 use crate::{Condition, Error, IntoBytes, Key};
 
@@ -205,6 +206,26 @@ impl Mutation {
         if self.steps.iter().any(Step::reads_old_value) { self.omit_cells() } else { self }
     }
 
+    /// Whether it has no answer and no option, so that it does the same as a part of a larger mutation.
+    pub(super) fn can_join(&self) -> bool {
+        let is_plain = match self.options.as_deref() {
+            Some(options) => *options == Options { omit_cells: true, ..Options::default() },
+            None => !self.steps.iter().any(Step::reads_old_value),
+        };
+        // Each append logs its whole result, so many in one mutation would make it huge.
+        is_plain && !self.is_empty() && self.steps.iter().all(|step| step.kind() != StepKind::Append)
+    }
+
+    pub(super) fn is_as_durable_as(&self, other: &Self) -> bool {
+        self.durability == other.durability
+    }
+
+    /// Both must be of one row, and such as `can_join`.
+    pub(super) fn followed_by(mut self, mut next: Self) -> Self {
+        self.steps.append(&mut next.steps);
+        Self { options: self.options.or(next.options), ..self }
+    }
+
     fn is_conditional(&self) -> bool {
         self.options.as_ref().is_some_and(|options| options.condition.is_some())
     }
@@ -213,7 +234,7 @@ impl Mutation {
         self.options().fault = Some(Error::invalid(why));
     }
 
-    pub(crate) fn fault(&self) -> Option<Error> {
+    fn fault(&self) -> Option<Error> {
         let options = self.options.as_ref()?;
         // Otherwise a delete that was meant for those times would take everything.
         let is_range_unused = options.time_range.is_some() && !self.steps.iter().any(Step::reads_old_value);
@@ -245,8 +266,8 @@ impl Mutation {
         self.row.len() + self.steps.iter().map(step_bytes).sum::<usize>() + condition.map_or(0, Message::encoded_len)
     }
 
-    /// Call it only if there is no `fault`.
-    pub(crate) fn into_request(self, table: &str) -> Arc<Request> {
+    pub(crate) fn into_call(self, table: &str) -> Result<Call, Error> {
+        self.fault().map_or(Ok(()), Err)?;
         let Self { row: Key(row), steps, durability, options } = self;
         let mut request = MutateRequest { table: table.to_owned(), row, steps, durability, ..MutateRequest::default() };
         if let Some(options) = options {
@@ -256,21 +277,8 @@ impl Mutation {
             }
             (request.condition, request.omit_cells) = (options.condition, options.omit_cells);
         }
-        Arc::new(Request::Mutate(request))
-    }
-
-    /// Undoes `into_request`.
-    pub(super) fn from_request(request: Arc<Request>) -> Self {
-        let Request::Mutate(MutateRequest { row, mut steps, durability, condition, omit_cells, .. }) =
-            Arc::unwrap_or_clone(request)
-        else {
-            unreachable!("the request was made from a mutation")
-        };
-        let mut options = Options { condition, omit_cells, ..Options::default() };
-        for step in &mut steps {
-            options.ttl_ms = step.ttl_ms.take().or(options.ttl_ms);
-            options.time_range = step.time_range.take().map(|range| *range).or(options.time_range);
-        }
-        Self { row: Key(row), steps, durability, options: (options != Options::default()).then(|| Box::new(options)) }
+        // The largest cell is the server's setting.
+        check_mutation(&request, usize::MAX)?;
+        Ok(Call::new(Request::Mutate(request)))
     }
 }

@@ -3,7 +3,7 @@
 //! A cell is three 32-bit lengths (the rest, the key, the value), a key and a value. A key is a row after its 16-bit
 //! length, a family after its 8-bit length, a qualifier, a timestamp and a type.
 
-use bytes::{Buf, BufMut, Bytes};
+use bytes::{Buf, Bytes};
 use widecol_proto::packed::PackedCell;
 use widecol_proto::v1::CellKind;
 use widecol_proto::{Error, Result};
@@ -18,27 +18,28 @@ const KEY_OVERHEAD_BYTES: usize = 2 + 1 + 8 + 1;
 #[inline]
 pub fn put(block: &mut Vec<u8>, row: &[u8], cell: &PackedCell) {
     put_before_row(block, row, cell);
-    block.put_slice(row);
+    block.extend_from_slice(row);
     put_between_row_and_value(block, cell);
-    block.put_slice(cell.value);
+    block.extend_from_slice(cell.value);
 }
 
-#[inline]
+#[inline(always)]
 pub fn put_before_row(block: &mut Vec<u8>, row: &[u8], cell: &PackedCell) {
     let key_bytes = KEY_OVERHEAD_BYTES + row.len() + cell.family.len() + cell.qualifier.len();
-    for length in [2 * 4 + key_bytes + cell.value.len(), key_bytes, cell.value.len()] {
-        block.put_u32(length as u32);
-    }
-    block.put_u16(row.len() as u16);
+    let lengths = [2 * 4 + key_bytes + cell.value.len(), key_bytes, cell.value.len()];
+    let mut head = [0; 3 * 4 + 2];
+    head[..12].copy_from_slice(lengths.map(|length| (length as u32).to_be_bytes()).as_flattened());
+    head[12..].copy_from_slice(&(row.len() as u16).to_be_bytes());
+    block.extend_from_slice(&head);
 }
 
-#[inline]
+#[inline(always)]
 pub fn put_between_row_and_value(block: &mut Vec<u8>, cell: &PackedCell) {
-    block.put_u8(cell.family.len() as u8);
-    block.put_slice(cell.family.as_bytes());
-    block.put_slice(cell.qualifier);
-    block.put_i64(cell.timestamp);
-    block.put_u8(match cell.kind {
+    block.push(cell.family.len() as u8);
+    block.extend_from_slice(cell.family.as_bytes());
+    block.extend_from_slice(cell.qualifier);
+    block.extend_from_slice(&cell.timestamp.to_be_bytes());
+    block.push(match cell.kind {
         CellKind::Put => CellType::Put,
         CellKind::DeleteVersion => CellType::DeleteVersion,
         CellKind::DeleteColumn => CellType::DeleteColumn,

@@ -139,6 +139,10 @@ pub struct Group {
 impl Group {
     pub const FIRST: Self = Self { timestamp: Reverse(i64::MAX), rank: 0 };
     pub const BEYOND_LAST: Self = Self { timestamp: Reverse(-1), rank: 0 };
+
+    pub fn last_at(timestamp: i64) -> Self {
+        Self { timestamp: Reverse(timestamp), rank: u8::MAX }
+    }
 }
 
 /// A place in a row. Cells are stored in this order.

@@ -10,6 +10,7 @@ use widecol_proto::varint::{self, Reader};
 use widecol_storage::manifest::MAX_SEQUENCE;
 use widecol_storage::names::{Epoch, RegionId};
 
+use crate::arena::Arena;
 use crate::cell::{Cell, Kind, Sequence};
 
 const HAS_RETRY_ID: u8 = 1;
@@ -58,7 +59,7 @@ pub struct Edit {
 }
 
 impl Edit {
-    pub fn new<Q: AsRef<[u8]>>(header: EditHeader, row: &[u8], cells: &[NewCell<Q>]) -> Self {
+    pub fn new<Q: AsRef<[u8]>>(header: EditHeader, row: &[u8], cells: &[NewCell<Q>], arena: &mut Arena) -> Self {
         let header_bytes = 48 + row.len() + header.answer.as_ref().map_or(0, Bytes::len);
         let mut bytes = Vec::with_capacity(header_bytes + cells.iter().map(NewCell::size_bytes).sum::<usize>());
         for number in [header.region.0, header.epoch.0, header.sequence, header.clock_ms as u64] {
@@ -94,11 +95,7 @@ impl Edit {
             bytes.extend_from_slice(ttl);
             bytes.extend_from_slice(value);
         }
-        // The memstore keeps this buffer, so a wrong guess must not leave it twice its size.
-        if bytes.capacity() - bytes.len() > bytes.len() / 8 + 64 {
-            bytes.shrink_to_fit();
-        }
-        let bytes = Bytes::from(bytes);
+        let bytes = arena.keep(bytes);
         Self { header, row: bytes.slice(row_range), cell_count: cells.len() as u64, bytes, cells_start }
     }
 
@@ -153,14 +150,16 @@ impl Edit {
         let mut rest = self.run(self.cells_start..self.bytes.len(), self.header.sequence);
         std::iter::from_fn(move || {
             let (mut last, mut is_sorted) = (rest.first()?, true);
+            let mut marker_count = usize::from(!rest.cell(&last).is_put());
             while let Some(next) = rest.after(&last).filter(|next| next.family == last.family) {
                 is_sorted &= rest.cell(&last).position() < rest.cell(&next).position();
+                marker_count += usize::from(!rest.cell(&next).is_put());
                 last = next;
             }
             let cell_count = (last.sequence + 1 - rest.first_sequence) as usize;
             let cells = Run { bytes: rest.bytes.split_to(last.end), ..rest };
             rest.first_sequence = last.sequence + 1;
-            Some(FamilyRun { family: last.family, cells, cell_count, is_sorted })
+            Some(FamilyRun { family: last.family, cells, cell_count, marker_count, is_sorted })
         })
     }
 
@@ -173,6 +172,7 @@ pub struct FamilyRun {
     pub family: u32,
     pub cells: Run,
     pub cell_count: usize,
+    pub marker_count: usize,
     pub is_sorted: bool,
 }
 
@@ -234,7 +234,8 @@ mod tests {
         let header = EditHeader { region, epoch, sequence, clock_ms: 5, retry_id: None, answer: None, range_end };
         let cell =
             |&timestamp| NewCell { family: 1, kind: Kind::Put, qualifier: "", timestamp, value: "", ttl_ms: None };
-        Edit::decode(Edit::new(header, row.as_bytes(), &Vec::from_iter(timestamps.iter().map(cell))).bytes())
+        let cells = Vec::from_iter(timestamps.iter().map(cell));
+        Edit::decode(Edit::new(header, row.as_bytes(), &cells, &mut Arena::default()).bytes())
     }
 
     #[test]

@@ -5,6 +5,7 @@
 //!
 //! This crate is internal: its API may change in any release.
 
+mod arena;
 mod block_room;
 mod cell;
 mod compaction;
@@ -15,6 +16,7 @@ mod hfile;
 mod liveness;
 mod memstore;
 mod metrics;
+mod prefetch;
 mod range_markers;
 mod read;
 mod region;
@@ -27,4 +29,4 @@ pub use liveness::Liveness;
 pub use metrics::Metrics;
 pub use read::{Layout, Read, Scanner};
 pub use region::{Backlog, Opening, Region, open_regions};
-pub use wal::Wal;
+pub use wal::{Confirmation, Wal};

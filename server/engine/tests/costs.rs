@@ -64,6 +64,45 @@ async fn a_read_does_not_pay_for_how_often_its_row_was_written() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_old_version_costs_a_seek_unless_a_newer_cell_may_hide_it() {
+    let host = Host::start(0, settings(), &["f VERSIONS=100000", "g VERSIONS=3"]).await;
+    let at = |family, timestamp| Step { timestamp: Some(timestamp), ..put_step(family, "q", "v") };
+    host.mutate(&mutation("r", (0..20_000).map(|timestamp| at("f", timestamp)))).await.unwrap();
+    host.mutate(&mutation("r", (5..12).map(|timestamp| at("g", timestamp)))).await.unwrap();
+    let seventh = |family| get("r", Selection { min_timestamp: 7, end_timestamp: Some(8), ..only(family, []) });
+    for _ in ["memory", "file"] {
+        let (cells, examined, blocks) = cost(&host, &seventh("f")).await;
+        assert!(cells == 1 && examined < 5 && blocks < 3, "{cells}, {examined}, {blocks}");
+        assert_eq!(cost(&host, &seventh("g")).await.0, 0);
+        host.flush().await.unwrap();
+    }
+    let delete = Step { kind: StepKind::DeleteColumn.into(), value: Bytes::new(), ..at("f", 10_000) };
+    host.mutate(&mutation("r", [delete])).await.unwrap();
+    for _ in ["memory", "file"] {
+        assert_eq!(cost(&host, &seventh("f")).await.0, 0);
+        host.flush().await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn gets_from_memory_take_cached_small_rows_and_leave_the_rest() {
+    let host = Host::start(0, settings(), &["f BLOCKSIZE=1024"]).await;
+    for (row, value_bytes) in [("a", 2000), ("b", 2000), ("c", 5000)] {
+        host.mutate(&mutation(row, [put_step("f", "q", vec![0; value_bytes])])).await.unwrap();
+    }
+    let read = Read::scan(ScanRequest { page_bytes: 4096, ..get("a", Selection::default()) }).unwrap();
+    let rows = ["a", "b", "c", "d"].map(Bytes::from);
+    let answered =
+        || Vec::from_iter(host.regions[0].read_from_memory(&read, &rows.each_ref()).iter().map(Option::is_some));
+    assert_eq!(answered(), [true, true, false, true]);
+    host.flush().await.unwrap();
+    cost(&host, &get("a", Selection::default())).await;
+    assert_eq!(answered(), [true, false, false, true]);
+    host.regions[0].close().await.unwrap();
+    assert_eq!(answered(), [false; 4]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn concurrent_writes_share_a_sync() {
     let host = Host::start(0, settings(), &["f"]).await;
     let before = host.engine().metrics.wal_syncs.get();

@@ -2,14 +2,14 @@
 
 use rand::Rng;
 use tokio::task::JoinSet;
-use widecol_engine::{CompactionKind, Settings};
-use widecol_proto::ErrorCode;
-use widecol_proto::v1::ScanRequest;
+use widecol_engine::{CompactionKind, Read, Settings};
+use widecol_proto::v1::{ScanRequest, Selection};
+use widecol_proto::{ErrorCode, packed};
 use widecol_storage::Clock;
 
 use crate::host::{Host, settings};
 use crate::model::Model;
-use crate::requests::{Generator, TICK_MS, everything};
+use crate::requests::{Generator, TICK_MS, everything, get};
 
 const STEPS: usize = 700;
 
@@ -26,12 +26,13 @@ async fn check(configuration: Configuration) {
     for seed in crate::seeds(8) {
         let host = Host::start(seed, settings.clone(), &families).await;
         let (model, generator) = (Model::new(&host.schema()), Generator::new(seed, rows, columns, max_value_bytes));
-        let mut history = History { seed, host, model, generator, background: JoinSet::new() };
+        let mut history = History { seed, host, model, generator, background: JoinSet::new(), gets_from_memory: 0 };
         for _ in 0..STEPS {
             history.step().await;
         }
         history.compare(&everything()).await;
         history.compare(&ScanRequest { reversed: true, ..everything() }).await;
+        assert!(history.gets_from_memory > 0, "seed {seed}");
     }
 }
 
@@ -42,6 +43,7 @@ struct History {
     generator: Generator,
     /// Flushes and minor compactions that run beside the next steps.
     background: JoinSet<()>,
+    gets_from_memory: usize,
 }
 
 impl History {
@@ -85,6 +87,7 @@ impl History {
             42..=139 => {
                 let request = self.generator.read(now_ms);
                 self.compare(&request).await;
+                self.compare_gets_from_memory(&row, request);
             }
             _ => {
                 let requests: Vec<_> =
@@ -95,6 +98,25 @@ impl History {
                     assert_eq!(answer, expected, "seed {}: {request:?}", self.seed);
                 }
             }
+        }
+    }
+
+    /// Of rows in the region of `row`, with what else `request` asks for.
+    fn compare_gets_from_memory(&mut self, row: &[u8], request: ScanRequest) {
+        let count = if self.generator.random.random_ratio(1, 20) { 70 } else { 3 };
+        let (rows, region) = (Vec::from_iter((0..count).map(|_| self.generator.row())), self.host.region_of(row));
+        let rows = Vec::from_iter(rows.iter().filter(|row| region.range().contains(row)));
+        let selection = Selection { filter: None, ..request.selection.unwrap_or_default() };
+        let get = |row: &[u8]| ScanRequest {
+            keys_only: request.keys_only,
+            page_bytes: request.page_bytes,
+            ..get(row.to_vec(), selection.clone())
+        };
+        for (row, page) in rows.iter().zip(region.read_from_memory(&Read::scan(get(row)).unwrap(), &rows)) {
+            let Some(page) = page else { continue };
+            let expected = self.model.scan(&get(row), &self.host.ranges(), self.host.clock.now_ms());
+            assert_eq!(packed::unpack(&page).unwrap(), expected, "seed {}: {:?}", self.seed, get(row));
+            self.gets_from_memory += 1;
         }
     }
 

@@ -1,10 +1,10 @@
-//! What has expired or been deleted by range leaves the disk with no command, and then the compactions stop.
+//! What has expired, or been overwritten or deleted, leaves the disk with no command, and then the compactions stop.
 
 use std::time::Duration;
 
 use tokio::time::sleep;
-use widecol_engine::CompactionKind;
-use widecol_proto::v1::{KeyRange, Step};
+use widecol_engine::{CompactionKind, Settings};
+use widecol_proto::v1::{KeyRange, Step, StepKind};
 use widecol_storage::Clock;
 
 use crate::host::{Host, settings};
@@ -98,6 +98,52 @@ async fn a_deleted_range_is_swept_once_that_is_worth_it() {
     let (rows, bytes) = delete("50", "").await;
     assert!(rows == 48 && bytes < full / 2, "{rows} rows in {bytes} bytes");
     assert_eq!(delete("", "").await, (0, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn files_are_merged_early_if_they_overwrite_rows_but_not_if_they_add_rows() {
+    let host = Host::start(0, settings(), &["f COMPRESSION=NONE VERSIONS=1"]).await;
+    let files_after_writing = async |first: u32, step: usize| {
+        for row in (first..300).step_by(step) {
+            host.mutate(&mutation(format!("{row:03}"), [put_step("f", "q", vec![0; 100 << 10])])).await.unwrap();
+        }
+        host.flush().await.unwrap();
+        settle(&host).await;
+        host.regions[0].load().files
+    };
+    assert_eq!([files_after_writing(0, 2).await, files_after_writing(1, 2).await], [1, 2]);
+    assert_eq!(files_after_writing(0, 2).await, 1);
+    assert_eq!(files_after_writing(0, 4).await, 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_merge_that_the_disk_cannot_take_makes_way_for_a_smaller_one() {
+    let host = Host::start(0, settings(), &["f COMPRESSION=NONE VERSIONS=1"]).await;
+    for rows in [0..300, 0..30, 30..60, 60..90, 90..120] {
+        for row in rows {
+            host.mutate(&mutation(format!("{row:03}"), [put_step("f", "q", vec![0; 100 << 10])])).await.unwrap();
+        }
+        host.flush().await.unwrap();
+    }
+    sleep(Duration::from_secs(1)).await;
+    host.disk.set_capacity(host.disk.entries().iter().map(|entry| entry.size_bytes).sum::<u64>() + (20 << 20));
+    host.compact(CompactionKind::Automatic).await.unwrap();
+    assert_eq!(host.regions[0].load().files, 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn many_deleted_rows_go_unless_they_are_to_be_kept() {
+    for (family, is_kept) in [("f", false), ("f KEEP_DELETED_CELLS=TRUE", true)] {
+        let settings = Settings { major_compaction_period: Duration::from_secs(86_400), ..settings() };
+        let host = Host::start(0, settings, &[family]).await;
+        for step in [put_step("f", "q", "v"), Step { kind: StepKind::DeleteRow.into(), ..Step::default() }] {
+            let writes = Vec::from_iter((0..10_000).map(|row| mutation(row.to_string(), [step.clone()])));
+            futures::future::try_join_all(writes.iter().map(|write| host.mutate(write))).await.unwrap();
+            host.flush().await.unwrap();
+        }
+        let (rows, bytes) = settle(&host).await;
+        assert_eq!((rows, bytes > 0), (0, is_kept), "{family}");
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -13,6 +13,6 @@ mod settings;
 mod storage;
 
 pub use node::{Node, Surroundings};
-pub use process::{Process, abort_on_panic, init_logging};
+pub use process::{Process, abort_on_panic, avoid_huge_pages, init_logging};
 pub use settings::{Role, Settings};
 pub use widecol_coordination::RaftDisk;

@@ -37,8 +37,6 @@ impl Process {
     /// Flushes and compactions run on `background`, and all else on the current runtime.
     pub async fn start(settings: &Settings, background: Handle) -> Result<Self> {
         let settings = &Settings { max_connections: fit_descriptors(settings.max_connections), ..settings.clone() };
-        #[cfg(target_os = "linux")]
-        fit_page_size(settings.memory_bytes());
         let random = Random::from_entropy();
         let data_dir = DataDir::lock(&settings.data, &random).await?;
         let (mut listeners, mut bound) = (Vec::new(), Vec::new());
@@ -104,13 +102,11 @@ fn fit_descriptors(max_connections: u32) -> u32 {
     fitting.min(max_connections.into()) as u32
 }
 
-/// Huge pages make the allocator faster, but round what each thread holds up by more than a small budget can spare.
-#[cfg(target_os = "linux")]
-fn fit_page_size(budget_bytes: u64) {
-    const HUGE_PAGES_FROM_BYTES: u64 = 1 << 30;
-    if budget_bytes < HUGE_PAGES_FROM_BYTES {
-        rustix::thread::disable_transparent_huge_pages(true).ok();
-    }
+/// The first touch of a huge page can stop a request thread for milliseconds, and huge pages round what each thread
+/// holds up by more than a small budget can spare.
+pub fn avoid_huge_pages() {
+    #[cfg(target_os = "linux")]
+    rustix::thread::disable_transparent_huge_pages(true).ok();
 }
 
 /// Lets a node reach itself even if its advertised address works only from outside, as with a mapped port.

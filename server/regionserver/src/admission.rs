@@ -23,6 +23,10 @@ impl Server {
         hosted.region.settings().flush_bytes.unwrap_or(self.settings.flush_bytes)
     }
 
+    pub fn admits_at_once(&self, life: &Life, hosted: &Hosted) -> bool {
+        !self.is_disk_full.load(Ordering::Relaxed) && self.write_pressure(life, hosted).0 == 0.0
+    }
+
     pub async fn admit_write(&self, life: &Life, hosted: &Hosted) -> Result<()> {
         if self.is_disk_full.load(Ordering::Relaxed) {
             let message = format!(

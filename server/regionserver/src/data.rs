@@ -1,4 +1,4 @@
-//! Reads and writes: the one path that unary calls and the Exchange stream share.
+//! Reads and writes: the way that any call can take, whichever protocol it came by. See also `shortcuts`.
 
 use std::sync::Arc;
 

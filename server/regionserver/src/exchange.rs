@@ -7,15 +7,17 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt, poll, stream};
 use parking_lot::Mutex;
-use prost::Message;
+use prost::{DecodeError, Message};
 use tokio::sync::mpsc;
 use tonic::body::Body;
 use tonic::codegen::http::Response;
+use widecol_engine::Layout;
 use widecol_proto::v1::reply::Outcome;
-use widecol_proto::v1::{Call, Reply, call};
+use widecol_proto::v1::{Call, GetRequest, Page, Reply, call};
 use widecol_proto::{Error, Result};
 
 use crate::allowance::Charge;
@@ -46,6 +48,12 @@ struct Outbox {
     messages: VecDeque<Outgoing>,
     /// Why the stream of calls broke off. It is sent last, after the replies to all calls that were taken.
     failure: Option<Error>,
+}
+
+struct Encoded {
+    id: u64,
+    call: Bytes,
+    is_mutation: bool,
 }
 
 /// What can be decoded of any call, however large.
@@ -112,55 +120,128 @@ impl Exchange {
     async fn begin(self: &Arc<Self>, message: &Bytes, batch: Vec<(&[u8], Result<Weight>)>, bytes: usize) -> Result<()> {
         let (charge, mut calls) = (Arc::new(self.account.reserve_call(bytes).await), Vec::with_capacity(batch.len()));
         for (call, weight) in batch {
+            let id = CallId::decode(call).map_err(malformed)?.id;
             match weight {
-                Ok(weight) if weight.is_mutation => {
-                    calls.push(Call::decode(message.slice_ref(call)).map_err(malformed)?)
+                Ok(weight) => {
+                    calls.push(Encoded { id, call: message.slice_ref(call), is_mutation: weight.is_mutation })
                 }
-                // A read may leave a pin, which must not keep the whole message.
-                Ok(_) => calls.push(Call::decode(call).map_err(malformed)?),
-                Err(error) => {
-                    self.reply(CallId::decode(call).map_err(malformed)?.id, Outcome::Error(error), &charge, None)
-                }
+                Err(error) => self.reply([(id, Outcome::Error(error))], &charge, None),
             }
         }
         tokio::spawn(self.clone().answer_all(calls, charge));
         Ok(())
     }
 
-    async fn answer_all(self: Arc<Self>, mut calls: Vec<Call>, charge: Arc<Charge>) {
-        let is_write =
-            |call: &Call| matches!(call.request, Some(call::Request::Mutate(_) | call::Request::DeleteRange(_)));
-        // Writes go first, so that their sync runs beside the reads.
-        calls.sort_by_key(|call| !is_write(call));
+    /// Writes go first, so that their sync runs beside the reads.
+    async fn answer_all(self: Arc<Self>, calls: Vec<Encoded>, charge: Arc<Charge>) {
+        let (mutations, others): (Vec<_>, Vec<_>) = calls.into_iter().partition(|call| call.is_mutation);
+        let (life, mut submitted) = (self.server.life().ok(), Vec::new());
         let (mut writes, mut reads) = (FuturesUnordered::new(), FuturesUnordered::new());
-        for call in calls {
-            let waiting = if is_write(&call) { &mut writes } else { &mut reads };
-            let mut answer = self.answer(call, &charge).boxed();
-            // Most reads end at once, and the next then reuses their memory while it is in the processor's cache.
-            if poll!(&mut answer).is_pending() {
-                waiting.push(answer);
+        // Each is decoded only now, so that the next reuses its memory while that is in the processor's cache.
+        for Encoded { id, call, .. } in mutations {
+            let request = Call::decode(call.clone()).map(|call| call.request);
+            if let (Ok(Some(call::Request::Mutate(mutation))), Some(life)) = (&request, &life)
+                && let Some(confirmation) = self.server.try_submit(life, mutation)
+            {
+                // Its message stays charged while it waits in the log's queue.
+                submitted.push((id, confirmation, call));
+            } else {
+                self.start(id, request, &charge, &mut writes).await;
             }
         }
-        tokio::join!(biased; writes.count(), reads.take_until(self.bell.closed()).count());
-    }
+        let wal = life.map(|life| life.wal.clone());
+        let confirm = async {
+            let Some(wal) = wal else { return };
+            for (id, confirmation, _message) in submitted {
+                let outcome = wal.confirmed(confirmation).await.map(|()| Outcome::Mutated(Default::default()));
+                self.reply([(id, outcome.unwrap_or_else(Outcome::Error))], &charge, None);
+            }
+        };
 
-    async fn answer(&self, Call { id, request }: Call, charge: &Arc<Charge>) {
-        let (outcome, page_charge) = self.server.answer(request, &self.account).await;
-        self.reply(id, outcome, charge, page_charge);
-    }
-
-    fn reply(&self, id: u64, outcome: Outcome, charge: &Arc<Charge>, page_charge: Option<Charge>) {
-        let Some(outbox) = self.outbox.upgrade() else { return };
-        let reply = Reply { id, outcome: Some(outcome) };
-        let size_bytes = prost::encoding::message::encoded_len(LIST_FIELD, &reply);
-        let messages = &mut outbox.lock().messages;
-        if messages.back().is_none_or(|last| last.bytes.len() + size_bytes > MESSAGE_BYTES) {
-            messages.push_back(Outgoing::with_capacity(size_bytes, &self.account));
-            self.bell.try_send(()).ok();
+        let (mut ids, mut gets) = (Vec::with_capacity(others.len()), Vec::with_capacity(others.len()));
+        for Encoded { id, call, .. } in others {
+            // A copy: a read may leave a pin, which must not keep the whole message.
+            match Call::decode(&call[..]).map(|call| call.request) {
+                Ok(Some(call::Request::Get(get))) => {
+                    ids.push(id);
+                    gets.push(get);
+                }
+                request @ Ok(Some(call::Request::DeleteRange(_) | call::Request::Mutate(_))) => {
+                    self.start(id, request, &charge, &mut writes).await
+                }
+                request => self.start(id, request, &charge, &mut reads).await,
+            }
         }
-        let message = messages.back_mut().expect("there is one now");
-        prost::encoding::message::encode(LIST_FIELD, &reply, &mut message.bytes);
-        message.hold(charge);
-        page_charge.into_iter().for_each(|charge| message.hold(&charge.into()));
+        let other_reads = async { tokio::join!(biased; reads.count(), self.answer_gets(ids, gets, &charge)) };
+        let all_reads = async {
+            tokio::select! {
+                biased;
+                _ = other_reads => {}
+                () = self.bell.closed() => {}
+            }
+        };
+        tokio::join!(biased; confirm, writes.count(), all_reads);
+    }
+
+    async fn answer_gets(&self, ids: Vec<u64>, gets: Vec<GetRequest>, charge: &Arc<Charge>) {
+        let (pages, mut waiting) = (self.server.get_from_memory(&gets, Layout::Packed).await, FuturesUnordered::new());
+        let (mut answered, mut rest) = (Vec::with_capacity(pages.len()), Vec::new());
+        for ((id, get), page) in ids.into_iter().zip(gets).zip(pages) {
+            match page {
+                Some(packed) => answered.push((id, packed)),
+                None => rest.push((id, get)),
+            }
+        }
+        let outcome = |(id, packed)| (id, Outcome::Page(Page { packed, ..Page::default() }));
+        self.reply(answered.into_iter().map(outcome), charge, None);
+        for (id, get) in rest {
+            self.start(id, Ok(Some(call::Request::Get(get))), charge, &mut waiting).await;
+        }
+        waiting.count().await;
+    }
+
+    /// Returns at once. A call that ends at once leaves its memory to the next.
+    async fn start<'a>(
+        &'a self,
+        id: u64,
+        request: Result<Option<call::Request>, DecodeError>,
+        charge: &'a Arc<Charge>,
+        waiting: &mut FuturesUnordered<BoxFuture<'a, ()>>,
+    ) {
+        let answer = async move {
+            let (outcome, page_charge) = match request {
+                Ok(request) => self.server.answer(request, &self.account).await,
+                Err(error) => (Outcome::Error(malformed(error)), None),
+            };
+            self.reply([(id, outcome)], charge, page_charge);
+        };
+        let mut answer = answer.boxed();
+        if poll!(&mut answer).is_pending() {
+            waiting.push(answer);
+        }
+    }
+
+    fn reply(
+        &self,
+        outcomes: impl IntoIterator<Item = (u64, Outcome), IntoIter: ExactSizeIterator>,
+        charge: &Arc<Charge>,
+        mut page_charge: Option<Charge>,
+    ) {
+        let Some(outbox) = self.outbox.upgrade() else { return };
+        let (messages, mut outcomes) = (&mut outbox.lock().messages, outcomes.into_iter());
+        while let Some((id, outcome)) = outcomes.next() {
+            let reply = Reply { id, outcome: Some(outcome) };
+            let size_bytes = prost::encoding::message::encoded_len(LIST_FIELD, &reply);
+            if messages.back().is_none_or(|last| last.bytes.len() + size_bytes > MESSAGE_BYTES) {
+                // Those that follow are small, and likely to be as large as this one.
+                let expected_bytes = MESSAGE_BYTES.min((size_bytes + 8) * (1 + outcomes.len())).max(size_bytes);
+                messages.push_back(Outgoing::with_capacity(expected_bytes, &self.account));
+                self.bell.try_send(()).ok();
+            }
+            let message = messages.back_mut().expect("there is one now");
+            prost::encoding::message::encode(LIST_FIELD, &reply, &mut message.bytes);
+            message.hold(charge);
+            page_charge.take().into_iter().for_each(|charge| message.hold(&charge.into()));
+        }
     }
 }

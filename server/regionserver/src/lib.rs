@@ -24,6 +24,7 @@ mod regions;
 mod server;
 mod service;
 mod settings;
+mod shortcuts;
 mod traffic;
 mod turns;
 mod weight;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use widecol_engine::{Layout, Region};
 use widecol_proto::Result;
 use widecol_proto::v1::{GetRequest, MutateRequest, MutateResponse, ScanRequest};
@@ -12,6 +13,11 @@ use crate::{Account, Charged, RegionServer};
 impl RegionServer {
     pub async fn get(&self, request: GetRequest, layout: Layout, account: &Account) -> Result<Charged> {
         self.0.get(request, layout, account).await
+    }
+
+    /// The packed page of each get that is small and can be answered from memory. No memory is reserved for them.
+    pub async fn get_from_memory(&self, gets: &[GetRequest], layout: Layout) -> Vec<Option<Bytes>> {
+        self.0.get_from_memory(gets, layout).await
     }
 
     pub async fn scan(&self, request: ScanRequest, layout: Layout, account: &Account) -> Result<Charged> {

@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicBool;
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 use widecol_engine::Region;
-use widecol_proto::key::Quoted;
+use widecol_proto::key::{Quoted, searchable};
 use widecol_proto::schema::plain_table_name;
 use widecol_proto::{Error, ErrorCode, Result};
 use widecol_storage::names::{Epoch, RegionId};
@@ -111,7 +111,7 @@ impl Regions {
         let mut index = self.0.write();
         index.opening.remove(&id);
         let Some(region) = region else { return };
-        let (table, start) = (region.schema().name.clone(), region.range().start.clone());
+        let (table, start) = (region.schema().name.clone(), searchable(&region.range().start));
         let hosted = Arc::new(Hosted {
             region,
             split_key: Mutex::new(None),

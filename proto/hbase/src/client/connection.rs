@@ -16,6 +16,7 @@ use crate::frame;
 use crate::wire::{ConnectionHeader, Failure, RequestHeader, ResponseHeader};
 
 const READ_BYTES: usize = 256 << 10;
+const REPLIES_PER_TURN: u32 = 48;
 
 type Answer<R = Bytes> = Result<(R, Block), Failure>;
 
@@ -108,12 +109,18 @@ impl Shared {
     }
 
     async fn receive(&self, mut reader: impl AsyncRead + Unpin) -> io::Result<std::convert::Infallible> {
-        let mut buffer = BytesMut::new();
+        let (mut buffer, mut delivered) = (BytesMut::new(), 0u32);
         loop {
             let length = buffer.first_chunk().map(|length| u32::from_be_bytes(*length) as usize);
             if let Some(length) = length.filter(|length| buffer.len() - 4 >= *length) {
                 buffer.advance(4);
                 self.deliver(buffer.split_to(length).freeze())?;
+                delivered = delivered.wrapping_add(1);
+                if delivered.is_multiple_of(REPLIES_PER_TURN) {
+                    // One turn for their callers, and one for `send`: the server need not wait until all are through.
+                    tokio::task::yield_now().await;
+                    tokio::task::yield_now().await;
+                }
                 continue;
             }
             // It grows with what has arrived, whatever length the server claims.

@@ -141,7 +141,7 @@ impl Table {
     pub(super) async fn route(&self, row: &[u8]) -> Result<(Arc<Location>, Arc<Connection>)> {
         let known = self.regions.lock().clone();
         let regions = if known.is_empty() { Box::pin(self.look_up()).await? } else { known };
-        let location = regions[regions.partition_point(|location| location.range.start <= row) - 1].clone();
+        let location = regions[regions[1..].partition_point(|location| location.range.start <= row)].clone();
         let connection = match location.connection.get() {
             Some(connection) => connection.clone(),
             None => {

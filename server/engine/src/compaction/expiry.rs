@@ -1,7 +1,7 @@
 //! When expired cells are worth a compaction. Each rule frees a fair share of what it rewrites, so that the total of
 //! the rewriting is bounded; only a lowered TTL is acted on whatever it frees, as someone is waiting for the space.
 
-use widecol_proto::schema::FamilySettings;
+use widecol_proto::schema::{FamilySettings, KeepDeleted};
 use widecol_storage::manifest::{ExpirySample, FileSummary, StoredFile};
 
 use crate::cell::has_lapsed;
@@ -15,12 +15,15 @@ pub struct Expiry {
     below: i64,
     /// With MIN_VERSIONS, only a major compaction can tell which of those may go.
     spares_versions: bool,
+    /// A major compaction then keeps markers until they expire.
+    pub keeps_deleted: bool,
 }
 
 impl Expiry {
     pub fn new(settings: &FamilySettings, now_ms: i64) -> Self {
         let (below, spares_versions) = (expiry_ms(settings, now_ms), settings.min_versions > 0);
-        Self { now_ms, ttl_seconds: settings.ttl_seconds, below, spares_versions }
+        let keeps_deleted = settings.keep_deleted != KeepDeleted::No;
+        Self { now_ms, ttl_seconds: settings.ttl_seconds, below, spares_versions, keeps_deleted }
     }
 
     pub fn has_taken_all(&self, file: &FileSummary) -> bool {

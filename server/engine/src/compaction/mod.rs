@@ -7,7 +7,7 @@ mod rewrite;
 
 pub(crate) use expiry::{Expiry, is_shorter};
 pub(crate) use pacer::Pacer;
-pub(crate) use policy::{Choice, choose, choose_around};
+pub(crate) use policy::{Choice, choose, choose_around, is_much_overwritten};
 pub(crate) use rewrite::{BLOCK_COPIES, Rewrite};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,7 +4,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use widecol_storage::manifest::StoredFile;
+use widecol_storage::manifest::{FileSummary, StoredFile};
 
 use super::{CompactionKind, Expiry};
 
@@ -14,6 +14,11 @@ const MAX_FILES: usize = 12;
 const CROWDED_FILES: usize = 12;
 /// A run this small is cheap to merge whatever its balance.
 const SMALL_RUN_BYTES: u64 = 1 << 20;
+/// A scan passes fewer markers than this in a few milliseconds.
+const MANY_MARKERS: u64 = 10_000;
+/// One marker may hide a row of so many cells.
+const PUTS_PER_MARKER: u64 = 16;
+const LEAST_OVERWRITTEN_BYTES: u64 = 8 << 20;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Choice {
@@ -26,7 +31,11 @@ pub fn choose(files: &[&StoredFile], kind: CompactionKind, expiry: Expiry, major
     let is_major = match kind {
         CompactionKind::Major => !files.is_empty(),
         CompactionKind::Minor => false,
-        CompactionKind::Automatic => expiry.calls_for_major(files) || is_major_due(files, expiry, major_period),
+        CompactionKind::Automatic => {
+            expiry.calls_for_major(files)
+                || is_major_due(files, expiry, major_period)
+                || (!major_period.is_zero() && !expiry.keeps_deleted && is_much_deleted(files))
+        }
     };
     if is_major {
         return Some(Choice { files: 0..files.len(), is_major });
@@ -89,6 +98,22 @@ fn is_wasteful(file: &StoredFile, expiry: Expiry) -> bool {
         || (file.size_bytes >= SMALL_RUN_BYTES && file.share_bytes * 3 < file.size_bytes)
 }
 
+/// Whether scans may be spending most of their time on markers and what those hide.
+fn is_much_deleted(files: &[&StoredFile]) -> bool {
+    let total = |count: fn(&FileSummary) -> u64| -> f64 {
+        let share = |file: &StoredFile| file.share_bytes as f64 / file.size_bytes.max(1) as f64;
+        files.iter().map(|file| count(&file.summary) as f64 * share(file)).sum()
+    };
+    total(|file| file.markers) >= (MANY_MARKERS as f64).max(total(|file| file.puts) / PUTS_PER_MARKER as f64)
+}
+
+/// Whether a merge of all files may free a quarter of them, which keeps a store under 1.5 times the size of its live
+/// cells. `overwriting` is the share of a file's rows that older files have too.
+pub fn is_much_overwritten(files: &[&StoredFile], overwriting: impl Fn(usize) -> f64) -> bool {
+    let bytes: f64 = (1..files.len()).map(|index| files[index].share_bytes as f64 * overwriting(index)).sum();
+    bytes as u64 >= LEAST_OVERWRITTEN_BYTES.max(total_bytes(files) / 4)
+}
+
 fn is_major_due(files: &[&StoredFile], expiry: Expiry, period: Duration) -> bool {
     let Some(oldest) = files.iter().min_by_key(|file| file.summary.settled_ms) else { return false };
     let summary = &oldest.summary;
@@ -107,7 +132,7 @@ fn is_major_due(files: &[&StoredFile], expiry: Expiry, period: Duration) -> bool
 mod tests {
     use widecol_proto::schema::FamilySettings;
     use widecol_proto::v1::FamilySchema;
-    use widecol_storage::manifest::{ExpirySample, FileSummary};
+    use widecol_storage::manifest::ExpirySample;
 
     use super::*;
 
@@ -160,6 +185,16 @@ mod tests {
             }
         }
         assert!(rewritten <= 5 * 2000 && most_files <= CROWDED_FILES, "{rewritten} MB, {most_files} files");
+    }
+
+    #[test]
+    fn many_markers_bring_a_major_unless_they_are_few_beside_the_puts() {
+        let chosen = |puts, markers| {
+            let summary = FileSummary { puts, markers, ..file(5).summary };
+            chosen(&[StoredFile { summary, ..file(5) }], CompactionKind::Automatic, 0)
+        };
+        assert_eq!(chosen(160_000, 10_000), Some((0..1, true)));
+        assert_eq!([chosen(0, 9_999), chosen(170_000, 10_000)], [None, None]);
     }
 
     #[test]

@@ -8,6 +8,7 @@ use widecol_proto::varint::{self, Reader};
 
 use super::Malformed;
 use crate::cell::{Cell, Kind, Position, Sequence};
+use crate::prefetch;
 
 const KIND_BITS: u8 = 0b111;
 /// The entry has its whole row key, and its numbers do not depend on the entry before.
@@ -18,7 +19,12 @@ const SAME_TIMESTAMP: u8 = 1 << 5;
 const NEXT_SEQUENCE: u8 = 1 << 6;
 const RESERVED: u8 = 1 << 7;
 
-const MAX_PREFETCHED_LINES: usize = 24;
+const PREFETCHED_RESTARTS: usize = 24;
+const PREFETCHED_ROW_BYTES: usize = 1536;
+/// How far a scan asks for memory ahead of where it reads.
+const SCAN_AHEAD_BYTES: usize = 3072;
+/// Further entries are quicker searched for than walked to.
+const MAX_STEPS_TO_NEXT_ROW: usize = 24;
 
 /// A place in a file.
 pub type Key<'a> = (&'a [u8], Position<'a>);
@@ -167,11 +173,34 @@ impl Block {
         entry.filter(|entry| entry.flags & RESTART != 0).ok_or(Malformed)
     }
 
-    /// A cached block is mostly cold in the processor's caches. These loads overlap, whereas those of a search or of
-    /// decoding each wait for the one before.
-    fn prefetch(&self, offsets: impl Iterator<Item = usize>) {
-        let bytes = offsets.take(MAX_PREFETCHED_LINES).filter_map(|offset| self.bytes.get(offset));
-        std::hint::black_box(bytes.fold(0, |sum, byte| sum ^ byte));
+    /// The first step of a search.
+    pub fn prefetch_restart_list(&self) {
+        prefetch::slice(&self.bytes, 48);
+        prefetch::slice(&self.bytes[self.entries_end..], 4 * PREFETCHED_RESTARTS);
+    }
+
+    /// The second. Of many restarts, these are the first that a binary search looks at.
+    pub fn prefetch_restarts(&self) {
+        let count = self.restart_count;
+        let spread = if count > PREFETCHED_RESTARTS { PREFETCHED_RESTARTS.next_power_of_two() / 2 } else { count };
+        for offset in (0..spread).filter_map(|index| self.restart_offset(index * count / spread)) {
+            prefetch::slice(self.bytes.get(offset..).unwrap_or_default(), 48);
+        }
+    }
+
+    /// The third: the restart from which to walk to `key`.
+    pub fn restart_for(&self, key: Key) -> Result<usize, Malformed> {
+        let mut next = self.restarts_before(key, 0, self.restart_count)?;
+        // If the next restart opens the wanted row, there is no need to walk through the rows before it.
+        if next < self.restart_count && key.1 == Position::ROW_START {
+            let entry = self.restart_entry(next)?;
+            next += usize::from(entry.flags & STARTS_ROW != 0 && self.bytes[entry.row_suffix] == *key.0);
+        }
+        let restart = next.saturating_sub(1);
+        let end = self.restart_offset(next).filter(|_| next < self.restart_count).unwrap_or(self.entries_end);
+        let entries = self.restart_offset(restart).and_then(|start| self.bytes.get(start..end));
+        prefetch::slice(entries.unwrap_or_default(), PREFETCHED_ROW_BYTES);
+        Ok(restart)
     }
 
     #[inline(always)]
@@ -213,15 +242,15 @@ pub struct BlockCursor {
     block: Block,
     row: Vec<u8>,
     entry: Entry,
+    prefetched_end: usize,
 }
 
 impl BlockCursor {
-    /// Starts at the first entry. `row_buffer` is only for reuse.
-    pub fn new(block: Block, mut row_buffer: Vec<u8>) -> Result<Self, Malformed> {
-        block.prefetch([0, block.entries_end].into_iter());
-        let entry = block.restart_entry(0)?;
+    /// `row_buffer` is only for reuse.
+    pub fn new(block: Block, restart: usize, mut row_buffer: Vec<u8>) -> Result<Self, Malformed> {
+        let entry = block.restart_entry(restart)?;
         block.bytes[entry.row_suffix.clone()].clone_into(&mut row_buffer);
-        Ok(Self { block, row: row_buffer, entry })
+        Ok(Self { block, row: row_buffer, entry, prefetched_end: 0 })
     }
 
     /// Puts `block` in the place of the one that it has. It must have the original back before it is used again.
@@ -278,20 +307,64 @@ impl BlockCursor {
         self.entry = entry;
     }
 
+    /// Moves on a little. `true` if that has reached the first entry of another row; otherwise it is still in its own.
+    pub fn step_to_next_row(&mut self) -> Result<bool, Malformed> {
+        let mut entry = self.entry.clone();
+        for _ in 0..MAX_STEPS_TO_NEXT_ROW {
+            if entry.value.end == self.block.entries_end {
+                break;
+            }
+            entry = self.block.entry(entry.value.end, entry.timestamp, entry.sequence).ok_or(Malformed)?;
+            if entry.flags & STARTS_ROW != 0 {
+                self.rest_on(entry);
+                return Ok(true);
+            }
+        }
+        self.entry = entry;
+        Ok(false)
+    }
+
+    /// Offers `take` each cell that is the only one of its column, and moves past it, until one is refused or is not
+    /// such a cell, or may not be. It must be at the first cell of a column. `true` if it has reached the next row.
+    #[inline]
+    pub fn take_lone_cells(&mut self, mut take: impl FnMut(&Cell) -> bool) -> Result<bool, Malformed> {
+        let mut entry = self.entry.clone();
+        while entry.value.end != self.block.entries_end {
+            let next = self.block.entry(entry.value.end, entry.timestamp, entry.sequence).ok_or(Malformed)?;
+            let (cell, starts_row) = (self.block.cell(&entry), next.flags & STARTS_ROW != 0);
+            // Neighbours mostly differ in their last byte, which is quicker to compare than all.
+            let other = &self.block.bytes[next.qualifier.clone()];
+            let is_lone = starts_row || cell.qualifier.last() != other.last() || cell.qualifier != other;
+            if !is_lone || !take(&cell) {
+                break;
+            }
+            if starts_row {
+                self.rest_on(next);
+                return Ok(true);
+            }
+            entry = next;
+        }
+        self.entry = entry;
+        Ok(false)
+    }
+
+    /// For a reader that goes on through the block.
+    #[inline]
+    pub fn prefetch_ahead(&mut self) {
+        let start = self.prefetched_end.max(self.entry.value.start);
+        self.prefetched_end = self.block.entries_end.min(self.entry.value.start + SCAN_AHEAD_BYTES);
+        prefetch::slice(self.block.bytes.get(start..self.prefetched_end).unwrap_or_default(), SCAN_AHEAD_BYTES);
+    }
+
     /// Moves to the first entry at or after `key`. The index has promised that there is one.
     pub fn seek(&mut self, key: Key) -> Result<(), Malformed> {
-        let count = self.block.restart_count;
-        self.block.prefetch((0..count).filter_map(|index| self.block.restart_offset(index)));
-        let mut restart = self.block.restarts_before(key, 0, count)?;
-        // If the next restart opens the wanted row, there is no need to walk through the rows before it.
-        if restart < count {
-            let entry = self.block.restart_entry(restart)?;
-            let opens_row = entry.flags & STARTS_ROW != 0 && self.block.bytes[entry.row_suffix] == *key.0;
-            restart += usize::from(opens_row && key.1 == Position::ROW_START);
-        }
-        self.rest_on(self.block.restart_entry(restart.saturating_sub(1))?);
-        let next_restart = self.block.restart_offset(restart).filter(|_| restart < count);
-        self.block.prefetch((self.entry.value.start..next_restart.unwrap_or(self.block.entries_end)).step_by(64));
+        self.block.prefetch_restarts();
+        self.rest_on(self.block.restart_entry(self.block.restart_for(key)?)?);
+        self.walk_to(key)
+    }
+
+    /// As `seek`, from where it is.
+    pub fn walk_to(&mut self, key: Key) -> Result<(), Malformed> {
         while (self.row(), self.cell().position()) < key {
             self.step()?.then_some(()).ok_or(Malformed)?;
         }

@@ -10,6 +10,7 @@ use widecol_proto::Result;
 use super::block::{Block, BlockCursor, Key};
 use super::bloom::RowHash;
 use super::index::{BlockRef, Partition};
+use super::lookup::Near;
 use super::{HFile, Malformed};
 use crate::cell::{Cell, Position, Sequence};
 
@@ -47,6 +48,10 @@ impl FileCursor {
         Self { file, fill_cache, partition: None, block: None, state: State::Exhausted }
     }
 
+    pub fn file(&self) -> &HFile {
+        &self.file
+    }
+
     pub fn held_bytes(&self) -> usize {
         self.partition.as_ref().map_or(0, |(_, partition)| partition.size_bytes())
             + self.block.as_ref().map_or(0, |block| block.cells.size_bytes())
@@ -69,12 +74,14 @@ impl FileCursor {
     /// Asks the bloom filter. `false` means that the file does not hold `row`.
     pub async fn may_contain(&mut self, row: &[u8]) -> Result<bool> {
         let Some(ordinal) = self.find_partition((row, Position::ROW_START)).await? else { return Ok(false) };
-        Ok(self.load_partition(ordinal).await?.bloom.as_ref().is_none_or(|bloom| bloom.may_contain(RowHash::of(row))))
+        let partition = self.load_partition(ordinal).await?;
+        partition.index.prefetch_pivots();
+        Ok(partition.bloom.as_ref().is_none_or(|bloom| bloom.may_contain(RowHash::of(row))))
     }
 
     /// Moves to the first row at or after `start`.
     pub async fn seek_row(&mut self, start: &[u8]) -> Result<()> {
-        let found = if start < self.file.stored.bounds.start {
+        let found = if !self.file.stored.bounds.start.is_empty() && start < self.file.stored.bounds.start {
             self.seek((&self.file.stored.bounds.start.clone(), Position::ROW_START)).await?
         } else {
             self.seek((start, Position::ROW_START)).await?
@@ -99,14 +106,38 @@ impl FileCursor {
 
     /// Moves from `row`, the current one, to the start of the next.
     pub async fn next_row(&mut self, row: &[u8]) -> Result<()> {
-        if self.state == State::InRow {
-            self.skip_to(row, Position::ROW_END).await?;
+        if let Some(block) = self.block.as_mut().filter(|_| self.state == State::InRow) {
+            match self.file.intact(block.cells.step_to_next_row())? {
+                true => self.state = State::OnNextRow,
+                false => Box::pin(self.skip_to(row, Position::ROW_END)).await?,
+            }
         }
         let found = match self.state {
             State::AtBlockEnd => self.load_next_block().await?,
             state => state == State::OnNextRow,
         };
+        self.block.iter_mut().for_each(|block| block.cells.prefetch_ahead());
         self.enter_row(found, row)
+    }
+
+    /// Moves to the first row at or after `row`, for which its file has given `near`.
+    pub fn seek_near(&mut self, row: &[u8], Near { place, ends_row, block, restart }: Near) -> Result<()> {
+        let row_buffer = self.block.take().map(|previous| previous.cells.into_row_buffer()).unwrap_or_default();
+        let mut cells = self.file.intact(BlockCursor::new(block, restart, row_buffer))?;
+        self.file.intact(cells.walk_to((row, Position::ROW_START)))?;
+        self.block = Some(Loaded { place, ends_row, cells });
+        self.enter_row(true, &[])
+    }
+
+    /// See [`BlockCursor::take_lone_cells`].
+    #[inline]
+    pub fn take_lone_cells(&mut self, take: impl FnMut(&Cell) -> bool) -> Result<()> {
+        if let Some(block) = self.block.as_mut().filter(|_| self.state == State::InRow)
+            && self.file.intact(block.cells.take_lone_cells(take))?
+        {
+            self.state = State::OnNextRow;
+        }
+        Ok(())
     }
 
     /// Moves past the last row.
@@ -123,7 +154,8 @@ impl FileCursor {
         let end = &self.file.stored.bounds.end;
         let is_within = |block: &Loaded| end.is_empty() || block.cells.row() < end;
         self.state = if found && self.block.as_ref().is_some_and(is_within) { State::InRow } else { State::Exhausted };
-        self.file.require(self.row().is_none_or(|row| row > previous))
+        self.file
+            .require(self.row().is_none_or(|row| if previous.is_empty() { !row.is_empty() } else { row > previous }))
     }
 
     #[inline]
@@ -245,8 +277,9 @@ impl FileCursor {
             previous => {
                 let BlockRef { extent, ends_row } = self.load_partition(place.0).await?.index.references[place.1];
                 let block = self.file.block(extent, self.fill_cache).await?;
+                block.prefetch_restart_list();
                 let row_buffer = previous.map(|previous| previous.cells.into_row_buffer()).unwrap_or_default();
-                Loaded { place, ends_row, cells: self.file.intact(BlockCursor::new(block, row_buffer))? }
+                Loaded { place, ends_row, cells: self.file.intact(BlockCursor::new(block, 0, row_buffer))? }
             }
         };
         Ok(&mut self.block.insert(loaded).cells)

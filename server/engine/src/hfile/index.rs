@@ -1,5 +1,7 @@
 //! The parts of an HFile that lead to its data blocks: footer, top index and partitions.
 
+use std::ops::Range;
+
 use bytes::{Buf, BufMut, Bytes};
 use smallvec::SmallVec;
 use widecol_proto::varint::{self, Reader};
@@ -8,10 +10,12 @@ use super::Malformed;
 use super::block::{Block, Key};
 use super::bloom::BloomFilter;
 use super::frame::Extent;
+use crate::prefetch;
 
 const MAGIC: &[u8; 4] = b"WCHF";
 pub const FORMAT_VERSION: u16 = 1;
 pub const FOOTER_BYTES: usize = 42;
+const ENTRIES_PER_PIVOT: usize = 8;
 
 pub struct Footer {
     pub top_index: Extent,
@@ -106,6 +110,8 @@ pub struct Index<R> {
     shared: SmallVec<[u8; 16]>,
     /// The next eight bytes of each row key.
     fingerprints: Vec<u64>,
+    /// The last of each group of them.
+    pivots: Vec<u64>,
 }
 
 impl<R: Reference> Index<R> {
@@ -120,17 +126,37 @@ impl<R: Reference> Index<R> {
             fingerprints.push(fingerprint(row.strip_prefix(&shared[..]).ok_or(Malformed)?));
             references.push(R::decode(cell.value)?);
         }
-        Ok(Self { references, block, shared, fingerprints })
+        let pivots = fingerprints.chunks_exact(ENTRIES_PER_PIVOT).map(|group| group[ENTRIES_PER_PIVOT - 1]).collect();
+        Ok(Self { references, block, shared, fingerprints, pivots })
+    }
+
+    pub fn prefetch_pivots(&self) {
+        prefetch::slice(&self.pivots, 1024);
+    }
+
+    pub fn prefetch_around(&self, row: &[u8]) {
+        self.group_of(fingerprint(row.get(self.shared.len()..).unwrap_or_default()));
+    }
+
+    /// Where the first fingerprint that is not below `wanted` is, if there is one.
+    fn group_of(&self, wanted: u64) -> Range<usize> {
+        let start = self.pivots.partition_point(|&pivot| pivot < wanted) * ENTRIES_PER_PIVOT;
+        let group = start..self.fingerprints.len().min(start + ENTRIES_PER_PIVOT);
+        prefetch::slice(&self.fingerprints[group.clone()], usize::MAX);
+        prefetch::slice(&self.references[group.clone()], usize::MAX);
+        group
     }
 
     /// The first entry at or after `key`.
     pub fn find(&self, key: Key) -> Result<Option<usize>, Malformed> {
         let Some(rest) = key.0.strip_prefix(&self.shared[..]) else { return Ok((*key.0 < *self.shared).then_some(0)) };
         let wanted = fingerprint(rest);
-        let low = self.fingerprints.partition_point(|&other| other < wanted);
+        let group = self.group_of(wanted);
+        let low = group.start + self.fingerprints[group].partition_point(|&other| other < wanted);
         let ordinal = match self.fingerprints.get(low) {
             Some(&next) if next == wanted => {
-                self.block.restarts_before(key, low, self.fingerprints.partition_point(|&other| other <= wanted))?
+                let ties = self.fingerprints[low..].partition_point(|&other| other <= wanted);
+                self.block.restarts_before(key, low, low + ties)?
             }
             _ => low,
         };
@@ -143,12 +169,19 @@ impl<R: Reference> Index<R> {
     }
 
     fn size_bytes(&self) -> usize {
-        self.block.size_bytes() + self.shared.len() + self.references.len() * (size_of::<R>() + size_of::<u64>())
+        self.block.size_bytes()
+            + self.shared.len()
+            + size_of_val(&self.references[..])
+            + size_of_val(&self.fingerprints[..])
+            + size_of_val(&self.pivots[..])
     }
 }
 
 /// Sorts as the bytes do, except that it may tie.
 fn fingerprint(bytes: &[u8]) -> u64 {
+    if let Some(first) = bytes.first_chunk() {
+        return u64::from_be_bytes(*first);
+    }
     let mut padded = [0; 8];
     padded.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
     u64::from_be_bytes(padded)

@@ -2,7 +2,7 @@
 //!
 //! Data blocks are found through a two-level index. Only its small top level stays in memory; each partition of the
 //! lower level comes with a bloom filter over its rows, and both live in the block cache. Every part is checked
-//! against its checksum when it is read, and a file is not touched before a read needs it.
+//! against its checksum when it is read, and a file is not touched before it is needed.
 
 mod block;
 mod bloom;
@@ -10,6 +10,7 @@ mod cache;
 mod cursor;
 mod frame;
 mod index;
+mod lookup;
 mod reader;
 mod sampling;
 mod summary;
@@ -19,6 +20,7 @@ mod writer;
 
 pub use cache::{BlockCache, Loan};
 pub use cursor::FileCursor;
+pub use lookup::Lookup;
 pub use reader::HFile;
 pub use writer::HFileWriter;
 

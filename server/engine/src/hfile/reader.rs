@@ -20,7 +20,9 @@ use crate::Engine;
 /// One region's access to an HFile.
 pub struct HFile {
     pub stored: StoredFile,
-    engine: Arc<Engine>,
+    /// The share of its rows that the store's older files have too, once that has been measured.
+    pub overwriting: OnceLock<f64>,
+    pub(super) engine: Arc<Engine>,
     name: String,
     top_index: OnceLock<Index<PartitionRef>>,
     is_damaged: AtomicBool,
@@ -30,7 +32,15 @@ pub struct HFile {
 impl HFile {
     pub fn new(engine: &Arc<Engine>, stored: StoredFile) -> Arc<Self> {
         let (name, (top_index, is_damaged, has_bad_bloom_filter)) = (stored.name().to_string(), Default::default());
-        Arc::new(Self { stored, engine: engine.clone(), name, top_index, is_damaged, has_bad_bloom_filter })
+        Arc::new(Self {
+            stored,
+            overwriting: OnceLock::new(),
+            engine: engine.clone(),
+            name,
+            top_index,
+            is_damaged,
+            has_bad_bloom_filter,
+        })
     }
 
     /// Whether some read has found a part missing or damaged that a rewrite would need.
@@ -47,11 +57,15 @@ impl HFile {
     /// Whether the region's share of the file may hold a row of `range`.
     pub fn overlaps(&self, range: &KeyRange) -> bool {
         let StoredFile { bounds, summary, .. } = &self.stored;
-        let starts_before = |start: &Bytes, end: &Bytes| end.is_empty() || start < end;
+        let starts_before = |start: &Bytes, end: &Bytes| start.is_empty() || end.is_empty() || start < end;
         range.start <= summary.last_row
             && starts_before(&summary.first_row, &range.end)
             && starts_before(&range.start, &bounds.end)
             && starts_before(&bounds.start, &range.end)
+    }
+
+    pub(super) fn loaded_top_index(&self) -> Option<&Index<PartitionRef>> {
+        self.top_index.get()
     }
 
     #[inline]

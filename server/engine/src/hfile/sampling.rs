@@ -1,4 +1,5 @@
-//! How an HFile's bytes are spread over its rows, for choosing a split key and for sizing a daughter's share.
+//! How an HFile's bytes are spread over its rows, for choosing a split key, for sizing a daughter's share, and for
+//! telling overwrites from new rows.
 
 use std::sync::Arc;
 
@@ -47,6 +48,23 @@ impl HFile {
         }
         let weight = (self.stored.share_bytes / rows.len().max(1) as u64).max(1);
         Ok(rows.into_iter().map(|row| (row, weight)).collect())
+    }
+
+    /// Sets `overwriting`, by the bloom filters of the `older` files.
+    pub async fn measure_overwriting(self: &Arc<Self>, older: &[Arc<Self>]) -> Result<()> {
+        let mut cursors = Vec::from_iter(older.iter().map(|file| FileCursor::new(file.clone(), false)));
+        let (mut overwriting_bytes, mut all_bytes) = (0, 1);
+        for (row, bytes) in self.sample_rows().await? {
+            all_bytes += bytes;
+            for cursor in &mut cursors {
+                if cursor.may_contain(&row).await? {
+                    overwriting_bytes += bytes;
+                    break;
+                }
+            }
+        }
+        self.overwriting.get_or_init(|| overwriting_bytes as f64 / all_bytes as f64);
+        Ok(())
     }
 
     async fn sample_index(&self) -> Result<Vec<(Bytes, u64)>> {

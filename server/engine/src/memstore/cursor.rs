@@ -13,6 +13,7 @@ use crate::edit::Place;
 
 /// The rows fetched per search of the skiplist double up to this, so short scans fetch little and long ones search rarely.
 const MAX_ROWS_AHEAD: usize = 256;
+const ROWS_PREFETCHED: usize = 3;
 
 pub struct MemCursor {
     memstore: Arc<MemStore>,
@@ -23,7 +24,7 @@ pub struct MemCursor {
     in_run: Option<Place>,
     in_list: Option<Found>,
     is_in_run: bool,
-    /// Any row that the read point can see was in the skiplist before this cursor was made, so none is missed.
+    /// Any row that the read point can see was in the memstore before this cursor was made, so none is missed.
     rows_ahead: VecDeque<Arc<Row>>,
     rows_to_fetch: usize,
 }
@@ -32,6 +33,10 @@ impl MemCursor {
     pub fn new(memstore: Arc<MemStore>, read_point: Sequence) -> Self {
         let (row, in_run, in_list, rows_ahead) = Default::default();
         Self { memstore, visible: 0..=read_point, row, in_run, in_list, is_in_run: false, rows_ahead, rows_to_fetch: 2 }
+    }
+
+    pub fn memstore(&self) -> &MemStore {
+        &self.memstore
     }
 
     /// Moves to exactly this row, if it is there.
@@ -57,7 +62,10 @@ impl MemCursor {
     pub fn next_row(&mut self, reversed: bool) {
         let Some(current) = self.row.take() else { return };
         match self.rows_ahead.pop_front() {
-            Some(row) => self.enter(Some(row)),
+            Some(row) => {
+                self.rows_ahead.get(ROWS_PREFETCHED - 1).inspect(|row| row.prefetch());
+                self.enter(Some(row));
+            }
             None if reversed => self.seek_row_before(&current.key),
             None => self.fetch(Bound::Excluded(current.key.clone()), Bound::Unbounded, false),
         }
@@ -65,18 +73,17 @@ impl MemCursor {
 
     fn fetch(&mut self, lower: Bound<Bytes>, upper: Bound<Bytes>, reversed: bool) {
         self.rows_ahead.clear();
-        let mut entries = self.memstore.rows.range((lower.map(RowKey::new), upper.map(RowKey::new)));
+        let mut entries = self.memstore.sorted_rows().range((lower.map(RowKey::new), upper.map(RowKey::new)));
         let entries = std::iter::from_fn(move || if reversed { entries.next_back() } else { entries.next() });
         self.rows_ahead.extend(entries.take(self.rows_to_fetch).map(|entry| entry.value().clone()));
-        // These loads overlap, whereas reading the rows one by one would wait for each.
-        let lines = self.rows_ahead.iter().filter_map(|row| row.first_run.bytes.first());
-        std::hint::black_box(lines.fold(0, |sum, byte| sum ^ byte));
+        self.rows_ahead.iter().take(ROWS_PREFETCHED + 1).for_each(|row| row.prefetch());
         self.rows_to_fetch = MAX_ROWS_AHEAD.min(self.rows_to_fetch * 2);
         let row = self.rows_ahead.pop_front();
         self.enter(row);
     }
 
-    fn enter(&mut self, row: Option<Arc<Row>>) {
+    /// The row must be of its memstore.
+    pub fn enter(&mut self, row: Option<Arc<Row>>) {
         self.row = row;
         self.hide_below(0);
     }

@@ -9,10 +9,15 @@ use smallvec::SmallVec;
 
 use crate::cell::{Cell, Kind, Position, Sequence};
 use crate::edit::{FamilyRun, Run};
+use crate::prefetch;
 
-const MAX_CHUNK_CELLS: usize = 128;
+const MAX_CHUNK_CELLS: usize = 64;
 /// A seek walks through a run.
 const MAX_RUN_CELLS: usize = 32;
+/// Past more cells than this, a search is quicker than counting through the chunks.
+const MAX_OLDER: u16 = 1024;
+const PREFETCHED_BYTES: usize = 1536;
+const PREFETCHED_VALUES: usize = 16;
 
 #[derive(Clone, Debug)]
 pub struct MemCell {
@@ -20,7 +25,9 @@ pub struct MemCell {
     data: Bytes,
     qualifier_bytes: u32,
     /// A copy of the qualifier if it fits, so that a search does not visit each cell's edit.
-    short_qualifier: [u8; 11],
+    short_qualifier: [u8; 9],
+    /// How many cells of its column followed it when it came, up to a limit. The next column is mostly just past them.
+    older: u16,
     kind: Kind,
     timestamp: i64,
     sequence: Sequence,
@@ -28,9 +35,9 @@ pub struct MemCell {
 
 impl MemCell {
     fn new(data: Bytes, Cell { kind, qualifier, timestamp, sequence, .. }: Cell) -> Self {
-        let mut short_qualifier = [0; 11];
+        let mut short_qualifier = [0; 9];
         short_qualifier.iter_mut().zip(qualifier).for_each(|(to, from)| *to = *from);
-        Self { data, qualifier_bytes: qualifier.len() as u32, short_qualifier, kind, timestamp, sequence }
+        Self { data, qualifier_bytes: qualifier.len() as u32, short_qualifier, older: 0, kind, timestamp, sequence }
     }
 
     #[inline]
@@ -93,6 +100,19 @@ impl Row {
         cells.map(|cell| chunks.insert(cell, expected)).sum::<usize>() * size_of::<MemCell>()
     }
 
+    pub fn prefetch(&self) {
+        prefetch::slice(&self.key, PREFETCHED_BYTES);
+        prefetch::slice(&self.first_run.bytes, PREFETCHED_BYTES);
+        self.cells.read().chunks.first().inspect(|cells| prefetch::slice(cells, PREFETCHED_BYTES));
+    }
+
+    /// Only of a short list: in a longer one most are old versions.
+    pub fn prefetch_listed_values(&self) {
+        let chunks = self.cells.read();
+        let cells = chunks.chunks.first().filter(|_| chunks.cell_count <= PREFETCHED_VALUES).into_iter().flatten();
+        cells.for_each(|cell| prefetch::slice(&cell.data, PREFETCHED_BYTES / 4));
+    }
+
     /// The first cell of the list that is `visible`.
     pub fn first(&self, visible: &RangeInclusive<Sequence>) -> Option<Found> {
         self.cells.read().first_visible(Index { chunk: 0, cell: 0 }, visible)
@@ -103,10 +123,12 @@ impl Row {
         let chunks = self.cells.read();
         let has_moved = chunks.cell_count != current.cell_count;
         let index = if has_moved { chunks.search(current.cell.position()) } else { current.index };
-        let next = Index { cell: index.cell + 1, ..index };
-        let neighbour =
-            chunks.chunks[next.chunk].get(next.cell).or_else(|| chunks.chunks.get(next.chunk + 1)?.first())?;
-        chunks.first_visible(if neighbour.position() < target { chunks.search(target) } else { next }, visible)
+        let is_below = |index: &Index| chunks.chunks[index.chunk][index.cell].position() < target;
+        let older =
+            Some(current.cell.older).filter(|older| (1..MAX_OLDER).contains(older) && target != Position::ROW_START);
+        let passed = older.and_then(|older| chunks.advance(index, older.into())).filter(is_below).unwrap_or(index);
+        let next = chunks.advance(passed, 1)?;
+        chunks.first_visible(if is_below(&next) { chunks.search(target) } else { next }, visible)
     }
 }
 
@@ -116,6 +138,15 @@ impl Chunks {
         let Some((_, before_last)) = self.chunks.split_last() else { return Index { chunk: 0, cell: 0 } };
         let chunk = before_last.partition_point(|chunk| chunk.last().is_some_and(|last| last.position() < target));
         Index { chunk, cell: self.chunks[chunk].partition_point(|cell| cell.position() < target) }
+    }
+
+    /// `None` past the last cell.
+    fn advance(&self, mut index: Index, cells: usize) -> Option<Index> {
+        index.cell += cells;
+        while let Some(beyond) = index.cell.checked_sub(self.chunks.get(index.chunk)?.len()) {
+            index = Index { chunk: index.chunk + 1, cell: beyond };
+        }
+        Some(index)
     }
 
     fn first_visible(&self, mut index: Index, visible: &RangeInclusive<Sequence>) -> Option<Found> {
@@ -131,7 +162,7 @@ impl Chunks {
     }
 
     /// Returns by how many cells the capacity has grown.
-    fn insert(&mut self, cell: MemCell, first_capacity: usize) -> usize {
+    fn insert(&mut self, mut cell: MemCell, first_capacity: usize) -> usize {
         self.cell_count += 1;
         let Some(last_chunk) = self.chunks.last() else {
             self.chunks.push(Vec::with_capacity(first_capacity));
@@ -145,6 +176,11 @@ impl Chunks {
         } else {
             self.search(cell.position())
         };
+
+        let follower = self.chunks[index.chunk].get(index.cell);
+        if let Some(follower) = follower.filter(|follower| follower.as_cell().slot() == cell.as_cell().slot()) {
+            cell.older = MAX_OLDER.min(follower.older + 1);
+        }
 
         let mut grown = 0;
         if self.chunks[index.chunk].len() == MAX_CHUNK_CELLS {

@@ -27,11 +27,17 @@ pub struct FamilyReader {
     qualifiers: Vec<Bytes>,
     /// How many of `qualifiers` this row has passed.
     qualifiers_passed: usize,
+    is_at_row_start: bool,
 }
 
 impl FamilyReader {
     pub fn new(merge: Merge, retention: Retention, qualifiers: Vec<Bytes>, picker: Picker) -> Self {
-        Self { merge, picker, retention, qualifiers, qualifiers_passed: 0 }
+        Self { merge, picker, retention, qualifiers, qualifiers_passed: 0, is_at_row_start: false }
+    }
+
+    /// No cell below this timestamp bears on the answer.
+    pub fn min_timestamp(&self) -> i64 {
+        self.picker.times.start.max(self.retention.lowest_timestamp())
     }
 
     pub fn enter_row(&mut self, row: &[u8]) {
@@ -48,7 +54,20 @@ impl FamilyReader {
     fn start_row(&mut self) {
         self.retention.start_row();
         self.picker.start_row();
-        self.qualifiers_passed = 0;
+        (self.qualifiers_passed, self.is_at_row_start) = (0, true);
+    }
+
+    /// Most rows lie in one file, with one put in each column. Family markers would come first, and end this at once.
+    fn take_plain_cells(&mut self, row: &[u8], page: &mut PageBuilder) -> Result<()> {
+        let Some(file) = self.merge.only_file().filter(|_| self.picker.takes_every_column()) else { return Ok(()) };
+        file.take_lone_cells(|cell| {
+            let is_taken = self.retention.spares_lone(cell) && self.picker.take(row, cell, page);
+            if is_taken {
+                page.cells_examined += 1;
+                page.budget.units += 1 + (cell.value.len() / BYTES_PER_UNIT) as u64;
+            }
+            is_taken
+        })
     }
 
     /// Adds cells of `row`, the current one, to the page. After `PageFull` it can be called again with a new page.
@@ -58,6 +77,9 @@ impl FamilyReader {
         mut sieve: Option<&mut Sieve>,
         page: &mut PageBuilder,
     ) -> Result<Progress> {
+        if std::mem::take(&mut self.is_at_row_start) && sieve.is_none() && self.qualifiers.is_empty() {
+            self.take_plain_cells(row, page)?;
+        }
         loop {
             page.budget.units += 1;
             if page.budget.needs_review() {
@@ -108,6 +130,11 @@ impl FamilyReader {
                                 self.merge.skip_to(row, self.retention.skip_target()).await?;
                                 continue;
                             }
+                        }
+                        Next::OlderVersion => {
+                            self.retention.close_from(self.picker.times.end);
+                            self.merge.skip_to(row, self.retention.skip_target()).await?;
+                            continue;
                         }
                         Next::ColumnFrom(qualifier) => {
                             self.retention.close_column();

@@ -98,6 +98,11 @@ impl Merge {
         self.sources.iter_mut().filter_map(|source| if let Source::File(cursor) = source { Some(cursor) } else { None })
     }
 
+    /// For a caller that moves them all between rows.
+    pub fn sources(&mut self) -> &mut [Source] {
+        &mut self.sources
+    }
+
     /// Apart from memstores.
     pub fn size_bytes(&self) -> usize {
         let held_bytes = |source: &Source| if let Source::File(cursor) = source { cursor.held_bytes() } else { 0 };
@@ -172,6 +177,12 @@ impl Merge {
     #[inline]
     pub fn is_in_one_file(&self) -> bool {
         matches!(self.in_row[..], [only] if matches!(self.sources[only], Source::File(_)))
+    }
+
+    #[inline]
+    pub fn only_file(&mut self) -> Option<&mut FileCursor> {
+        let [only] = self.in_row[..] else { return None };
+        if let Source::File(cursor) = &mut self.sources[only] { Some(cursor) } else { None }
     }
 
     /// Moves past the current cell.

@@ -2,8 +2,10 @@
 //!
 //! `plan` picks the sources for a `request`; `merge` joins them into one sorted sequence per family; `retention`
 //! applies markers, VERSIONS and TTL; `family` walks the selected columns, and `picker` keeps the cells that were asked
-//! for, with `sieve` to drive a filter; `scanner` walks the rows and ends the `page`.
+//! for, with `sieve` to drive a filter; `scanner` walks the rows and ends the `page`. `batch` is a short cut for many
+//! gets at once.
 
+mod batch;
 mod family;
 mod merge;
 mod page;
@@ -14,6 +16,7 @@ mod retention;
 mod scanner;
 mod sieve;
 
+pub(crate) use batch::read_from_memory;
 pub(crate) use merge::{Hiding, Merge, Source};
 pub(crate) use plan::{Snapshot, row_sources};
 pub use request::{Layout, Read};

@@ -1,5 +1,6 @@
 //! A page being filled, and the bound on the work that goes into one.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -81,6 +82,8 @@ pub struct PageBuilder {
 }
 
 impl PageBuilder {
+    pub const EXPECTED_ROW_BYTES: usize = 1280;
+
     pub fn new(capacity: usize, max_row_bytes: usize, keys_only: bool, budget: Budget) -> Self {
         Self {
             packer: Packer::with_capacity(capacity),
@@ -103,6 +106,11 @@ impl PageBuilder {
     pub fn start_row(&mut self) {
         (self.row_start, self.family) = ((self.packer.size_bytes(), self.unpacking_bytes), None);
         self.row_has_cells = false;
+    }
+
+    /// In what `finish` gives.
+    pub fn place_of_row(&self) -> Range<usize> {
+        self.row_start.0..self.packer.size_bytes()
     }
 
     /// Removes the current row, all of which must be in this page.

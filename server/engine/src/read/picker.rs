@@ -16,6 +16,8 @@ use crate::region::Store;
 /// Where the next cell of interest is.
 pub enum Next {
     Cell,
+    /// The first below the end of the time range.
+    OlderVersion,
     Column,
     ColumnFrom(Bytes),
     Family,
@@ -30,6 +32,8 @@ pub struct Picker {
     max_shown_versions: u32,
     /// A raw read goes on to the markers between the last wanted version and the next.
     is_raw: bool,
+    /// Whether the versions above the time range have no bearing on those within it.
+    may_pass_versions: bool,
     /// Which cells of a row to return, by their count.
     window: Range<u64>,
 
@@ -51,9 +55,11 @@ impl Picker {
             Layout::KeyValues => (store.name.len() + 21, 1),
         };
         let counts_first = store.settings.new_version_behavior && !read.raw;
+        let times = read.times_of(&store.name);
         Self {
+            may_pass_versions: times.end < i64::MAX && store.has_independent_versions(),
             label: Label { id: store.family, name: store.name.clone(), unpacking_bytes, row_copies },
-            times: read.times_of(&store.name),
+            times,
             wanted_versions,
             max_shown_versions: if counts_first { wanted_versions } else { u32::MAX },
             is_raw: read.raw,
@@ -68,6 +74,21 @@ impl Picker {
 
     pub fn family(&self) -> u32 {
         self.label.id
+    }
+
+    /// Whether it would take the newest version of every column, and need not count them.
+    pub fn takes_every_column(&self) -> bool {
+        !self.is_raw && self.window == (0..u64::MAX)
+    }
+
+    /// For a live cell that is alone in its column. `false` if `pick` has to decide.
+    #[inline]
+    pub fn take(&self, row: &[u8], cell: &Cell, page: &mut PageBuilder) -> bool {
+        let is_taken = self.times.contains(&cell.timestamp) && !page.is_overfull() && !page.has_whole_row();
+        if is_taken {
+            page.add(row, &self.label, cell, cell.value);
+        }
+        is_taken
     }
 
     pub fn start_row(&mut self) {
@@ -85,7 +106,8 @@ impl Picker {
     #[inline]
     pub fn pick(&mut self, row: &[u8], cell: &Cell, sieve: Option<&mut Sieve>, page: &mut PageBuilder) -> Result<Next> {
         if !self.times.contains(&cell.timestamp) {
-            return Ok(if cell.timestamp < self.times.start { Next::Column } else { Next::Cell });
+            let older = if self.may_pass_versions { Next::OlderVersion } else { Next::Cell };
+            return Ok(if cell.timestamp < self.times.start { Next::Column } else { older });
         }
         if let Some(sieve) = sieve {
             return self.pick_filtered(row, cell, sieve, page);

@@ -33,16 +33,12 @@ pub(super) async fn family_readers(
 ) -> Result<SmallVec<[FamilyReader; 1]>> {
     let mut readers = SmallVec::new();
     for store in &snapshot.view.stores {
-        let Some(qualifiers) = selected_qualifiers(&read.selection, &store.name) else {
+        let Some(mut reader) = family_reader(snapshot, store, read) else {
             metrics.files_skipped_by_family.inc_by(store.files.len() as u64);
             continue;
         };
-        let picker = Picker::new(store, read);
-        let purpose = if read.raw { Purpose::RawRead } else { Purpose::Read { end_timestamp: picker.times.end } };
-        let retention = Retention::new(&store.settings, purpose, snapshot.now_ms);
-        let min_timestamp = picker.times.start.max(retention.lowest_timestamp());
-        let fill_cache = read.fill_cache && store.settings.block_cache;
-        let merge = if read.is_single_row() {
+        let (min_timestamp, fill_cache) = (reader.min_timestamp(), read.fill_cache && store.settings.block_cache);
+        reader.merge = if read.is_single_row() {
             Merge::positioned(row_sources(snapshot, store, range, min_timestamp, fill_cache, metrics).await?)
         } else {
             let memstores =
@@ -53,9 +49,17 @@ pub(super) async fn family_readers(
             let hiding = (snapshot.view.range_markers.clone(), snapshot.read_point);
             Box::pin(Merge::over(sources, range, read.reversed, hiding)).await?
         };
-        readers.push(FamilyReader::new(merge, retention, qualifiers, picker));
+        readers.push(reader);
     }
     Ok(readers)
+}
+
+/// It has no sources yet. `None` if the family is not selected.
+pub(super) fn family_reader(snapshot: &Snapshot, store: &Store, read: &Read) -> Option<FamilyReader> {
+    let (qualifiers, picker) = (selected_qualifiers(&read.selection, &store.name)?, Picker::new(store, read));
+    let purpose = if read.raw { Purpose::RawRead } else { Purpose::Read { end_timestamp: picker.times.end } };
+    let retention = Retention::new(&store.settings, purpose, snapshot.now_ms);
+    Some(FamilyReader::new(Merge::positioned(Vec::new()), retention, qualifiers, picker))
 }
 
 /// `None` if the family is not selected. No qualifiers means all.

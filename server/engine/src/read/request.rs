@@ -119,6 +119,11 @@ impl Read {
         (&self.origin, self.reversed && (!self.origin_is_included || self.origin.is_empty()))
     }
 
+    pub(super) fn check_families(&self, view: &View) -> Result<()> {
+        let named = self.selection.families.iter().map(|entry| &entry.family);
+        named.chain(self.selection.family_time_ranges.keys()).try_for_each(|family| view.store(family).map(drop))
+    }
+
     pub(super) fn times_of(&self, family: &str) -> Range<i64> {
         let general = TimeRange { min: self.selection.min_timestamp, end: self.selection.end_timestamp };
         self.selection.family_time_ranges.get(family).unwrap_or(&general).timestamps()

@@ -126,6 +126,13 @@ impl Retention {
         if self.min_versions == 0 { self.expiry_ms } else { 0 }
     }
 
+    /// Whether a cell that is alone in its column is certainly live, if its row has no family marker. It then need not
+    /// be judged.
+    #[inline]
+    pub fn spares_lone(&self, cell: &Cell) -> bool {
+        cell.kind == Kind::Put && cell.timestamp >= self.expiry_ms
+    }
+
     pub fn start_row(&mut self) {
         self.family_cover = NO_COVER;
         self.family_floors.clear();
@@ -258,6 +265,12 @@ impl Retention {
     #[inline]
     pub fn close_column(&mut self) {
         self.group = Some(Group::BEYOND_LAST);
+    }
+
+    /// Has the current column skipped down to the cells below `timestamp`. Only right if no marker is among those that
+    /// are left out, and no slot matters.
+    pub fn close_from(&mut self, timestamp: i64) {
+        self.group = Some(Group::last_at(timestamp));
     }
 
     pub fn skip_target(&self) -> Position<'_> {

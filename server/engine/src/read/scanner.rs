@@ -22,7 +22,6 @@ use crate::filter::{Evaluator, RowHint};
 use crate::hfile::FileCursor;
 use crate::region::{Store, View};
 
-const EXPECTED_ROW_BYTES: usize = 1280;
 /// What a scanner takes beyond its sources.
 const SCANNER_BYTES: usize = 2048;
 /// What a jump to another row counts for in a page's budget.
@@ -59,10 +58,7 @@ impl Scanner {
         snapshot: Snapshot,
         read: &Read,
     ) -> Result<Self> {
-        let named = read.selection.families.iter().map(|entry| &entry.family);
-        for family in named.chain(read.selection.family_time_ranges.keys()) {
-            snapshot.view.store(family)?;
-        }
+        read.check_families(&snapshot.view)?;
         let (mut after_region, mut sieve) = (read.after_region(bounds), None);
         let mut memory = Memory { region: region.0, ..Memory::default() };
         if let Some(filter) = &read.selection.filter {
@@ -141,7 +137,8 @@ impl Scanner {
         }
         let expected_rows =
             if self.is_single_row { 1 } else { self.page_rows.min(self.rows_left.unwrap_or(u64::MAX)) as usize };
-        let capacity = expected_rows.saturating_mul(EXPECTED_ROW_BYTES).min(self.page_bytes + self.page_bytes / 16);
+        let capacity =
+            expected_rows.saturating_mul(PageBuilder::EXPECTED_ROW_BYTES).min(self.page_bytes + self.page_bytes / 16);
         let budget = Budget::new(self.engine.env.clock.clone(), self.is_brief);
         let mut page = PageBuilder::new(capacity, self.page_bytes, self.keys_only, budget);
         page.row_has_cells = self.row_has_cells;

@@ -10,7 +10,7 @@ use super::commit::{Change, NewFile};
 use super::range_delete::is_sweep_due;
 use super::{Region, Store, View};
 use crate::CompactionKind;
-use crate::compaction::{BLOCK_COPIES, Choice, Expiry, Rewrite, choose, choose_around};
+use crate::compaction::{BLOCK_COPIES, Choice, Expiry, Rewrite, choose, choose_around, is_much_overwritten};
 use crate::hfile::{FileCursor, HFile};
 use crate::range_markers::RangeMarkers;
 use crate::read::{Hiding, Source};
@@ -23,12 +23,22 @@ struct Plan {
     hiding: Hiding,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Room {
+    Enough,
+    /// The disk cannot take the first choice, which must not keep smaller merges from running.
+    Short,
+}
+
 impl Region {
     /// Whether an automatic compaction would find something to do.
     pub fn needs_compaction(&self) -> bool {
         let view = self.view.load();
         view.settings.compaction_enabled
-            && view.stores.iter().any(|store| self.choose(&view, store, CompactionKind::Automatic).is_some())
+            && view
+                .stores
+                .iter()
+                .any(|store| self.choose(&view, store, CompactionKind::Automatic, Room::Enough).is_some())
     }
 
     /// Compacts one family, or all of them.
@@ -44,14 +54,21 @@ impl Region {
             // One family's damaged file must not keep the others from being compacted.
             let mut outcome = Ok(());
             for family in families {
-                outcome = outcome.and(region.compact_store(family, kind).await);
+                let mut compacted = region.compact_store(family, kind, Room::Enough).await;
+                if kind != CompactionKind::Major
+                    && compacted.as_ref().is_err_and(|error| error.code() == ErrorCode::DiskFull)
+                    && region.plan_compaction(family, kind, Room::Short).is_some()
+                {
+                    compacted = region.compact_store(family, kind, Room::Short).await;
+                }
+                outcome = outcome.and(compacted);
             }
             outcome
         })
         .await
     }
 
-    fn choose(&self, view: &View, store: &Store, kind: CompactionKind) -> Option<Choice> {
+    fn choose(&self, view: &View, store: &Store, kind: CompactionKind, room: Room) -> Option<Choice> {
         let (expiry, markers) = (Expiry::new(&store.settings, self.now_ms()), &view.range_markers);
         let alone = |index: usize| Choice { files: index..index + 1, is_major: false };
         // Dead files go first: that needs no room on the disk, and makes some.
@@ -61,10 +78,13 @@ impl Region {
             return Some(alone(index));
         }
         let files: Vec<_> = store.files.iter().map(|file| &file.stored).collect();
-        let choice = if kind != CompactionKind::Major && store.files.iter().any(|file| file.is_damaged()) {
+        let takes_only_runs = room == Room::Short || store.files.iter().any(|file| file.is_damaged());
+        let choice = if kind != CompactionKind::Major && takes_only_runs {
             choose_around(&files, |index| store.files[index].is_damaged(), kind, expiry)
         } else {
-            choose(&files, kind, expiry, self.engine.settings.major_compaction_period)
+            let choice = choose(&files, kind, expiry, self.engine.settings.major_compaction_period);
+            let is_major = choice.as_ref().is_some_and(|choice| choice.is_major);
+            if may_be_much_overwritten(store) { Some(Choice { files: 0..files.len(), is_major }) } else { choice }
         };
         if choice.is_none() && is_sweep_due(view) {
             let needs_sweep = |file: &Arc<HFile>| !file.is_damaged() && markers.hiding(file).next().is_some();
@@ -73,24 +93,27 @@ impl Region {
         choice
     }
 
-    fn plan_compaction(&self, family: u32, kind: CompactionKind) -> Option<Plan> {
+    fn plan_compaction(&self, family: u32, kind: CompactionKind, room: Room) -> Option<Plan> {
         let view = self.view.load();
         let store = view.store_by_id(family)?;
-        let Choice { files, is_major } = self.choose(&view, store, kind)?;
+        let Choice { files, is_major } = self.choose(&view, store, kind, room)?;
         let hiding = (view.range_markers.clone(), view.flushed_sequence);
         Some(Plan { inputs: store.files[files].to_vec(), is_major, settings: store.settings, hiding })
     }
 
-    async fn compact_store(&self, family: u32, kind: CompactionKind) -> Result<()> {
+    async fn compact_store(&self, family: u32, kind: CompactionKind, room: Room) -> Result<()> {
         let go_on = || self.fail_if_closing().and_then(|()| self.wal.liveness().fail_if_ended());
         go_on()?;
+        if kind != CompactionKind::Major {
+            self.measure_overwriting(family).await?;
+        }
         // Read before any flush, so that a write which is left out of the files has seen at least this much expire.
         let now_ms = self.now_ms();
-        let wanted = self.plan_compaction(family, kind);
+        let wanted = self.plan_compaction(family, kind, room);
         let plan = if kind == CompactionKind::Major || wanted.as_ref().is_some_and(|plan| plan.is_major) {
             // Otherwise a put that a marker hides would stay in memory and show once the marker is gone.
             self.flush_now().await?;
-            self.plan_compaction(family, CompactionKind::Major)
+            self.plan_compaction(family, CompactionKind::Major, room)
         } else {
             wanted
         };
@@ -137,6 +160,20 @@ impl Region {
         Ok(())
     }
 
+    /// Also covers the files that are flushed meanwhile.
+    async fn measure_overwriting(&self, family: u32) -> Result<()> {
+        let in_doubt =
+            |store: &&Store| may_be_much_overwritten(store) && !store.files.iter().any(|file| file.is_damaged());
+        let files = || self.view.load().store_by_id(family).filter(in_doubt).map(|store| store.files.clone());
+        while let Some(files) = files()
+            && let Some(index) = (1..files.len()).find(|&index| files[index].overwriting.get().is_none())
+        {
+            self.fail_if_closing()?;
+            files[index].measure_overwriting(&files[..index]).await?;
+        }
+        Ok(())
+    }
+
     async fn check_room(&self, inputs: &[&Arc<HFile>], expiry: Expiry, markers: &RangeMarkers) -> Result<()> {
         let Some(free_bytes) = self.engine.env.storage.free_bytes().await? else { return Ok(()) };
         // Half of the reserve stays free for the log, flushes and manifests.
@@ -155,6 +192,13 @@ impl Region {
         }
         Ok(())
     }
+}
+
+/// A file that has not been measured may be all overwrites. Measuring needs bloom filters.
+fn may_be_much_overwritten(store: &Store) -> bool {
+    let files = Vec::from_iter(store.files.iter().map(|file| &file.stored));
+    store.settings.bloom_filter
+        && is_much_overwritten(&files, |index| store.files[index].overwriting.get().copied().unwrap_or(1.0))
 }
 
 /// Whether the file can be dropped unread.

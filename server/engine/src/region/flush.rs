@@ -47,10 +47,8 @@ impl Region {
         let Some(frozen) = slot else { return Ok(()) };
         tracing::debug!("flushing region {}", self.id);
         // A file must hold nothing that is still pending.
-        self.wal
-            .submit(self.log_entry(None, false, frozen.sequence))
-            .await
-            .or_else(|_| self.wal.liveness().fail_if_ended())?;
+        let confirmation = self.wal.submit(self.log_entry(None, false, frozen.sequence));
+        self.wal.confirmed(confirmation).await.or_else(|_| self.wal.liveness().fail_if_ended())?;
         let change = self.write_frozen(frozen).await.inspect_err(|_| {
             self.writer.lock().frozen_backlog.iter_mut().for_each(|backlog| backlog.flush_by = Duration::ZERO);
         })?;
@@ -72,7 +70,7 @@ impl Region {
         self.view.store(Arc::new(view));
         self.active_bytes.store(0, Ordering::Relaxed);
         let (backlog, pin) = writer.active_backlog.take().unzip();
-        writer.frozen_backlog = backlog;
+        (writer.frozen_backlog, writer.arena) = (backlog, Default::default());
         let clock_ms = self.clock_ms.load(Ordering::Relaxed);
         Frozen {
             sequence: writer.last_sequence,

@@ -29,6 +29,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, SemaphorePermit};
 use widecol_proto::schema::TableSettings;
@@ -41,7 +42,7 @@ pub use open::{Opening, open_regions};
 pub(crate) use view::{Store, View};
 
 use crate::compaction::is_shorter;
-use crate::read::Snapshot;
+use crate::read::{Snapshot, read_from_memory};
 use crate::{Engine, Read, Scanner, Wal};
 
 pub struct Region {
@@ -155,6 +156,19 @@ impl Region {
         self.fail_if_closing()?;
         self.reads.fetch_add(1, Ordering::Relaxed);
         Scanner::open(&self.engine, (self.id, &self.range), snapshot, read).await
+    }
+
+    /// Does the get `read` for each of `rows` in place of its own, and gives the packed pages. `None` stands for one that
+    /// needs `read`, as it is large, not in memory, or otherwise not simple. The caller checks the read lease.
+    pub fn read_from_memory(&self, read: &Read, rows: &[&Bytes]) -> Vec<Option<Bytes>> {
+        assert!(rows.iter().all(|row| self.range.contains(row)), "a get is routed to the region of its row");
+        let snapshot = self.snapshot();
+        if self.fail_if_closing().is_err() {
+            return vec![None; rows.len()];
+        }
+        let pages = read_from_memory(&self.engine, &snapshot, read, rows);
+        self.reads.fetch_add(pages.iter().flatten().count() as u64, Ordering::Relaxed);
+        pages
     }
 
     /// Whether the scanner's files are certainly still the region's, and so safe from the collector.

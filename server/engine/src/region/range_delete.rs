@@ -48,8 +48,12 @@ impl Region {
                 let response = DeleteRangeResponse { rest_start_row };
                 self.tick(&writer);
                 let header = self.next_header(&writer, request.retry_id, &response);
-                let edit =
-                    Edit::new::<Bytes>(EditHeader { range_end: Some(range.end.clone()), ..header }, &range.start, &[]);
+                let edit = Edit::new::<Bytes>(
+                    EditHeader { range_end: Some(range.end.clone()), ..header },
+                    &range.start,
+                    &[],
+                    &mut writer.arena,
+                );
                 self.accept(&mut writer, &view, &edit);
                 writer.overtake_readers(&range);
                 let is_urgent = markers.recent.len() + 1 >= RECENT_MARKERS_TO_FLUSH;
@@ -59,7 +63,7 @@ impl Region {
                 (self.wal.submit(entry), Ok(response))
             }
         };
-        confirmation.await.and(response)
+        self.wal.confirmed(confirmation).await.and(response)
     }
 }
 

@@ -142,7 +142,7 @@ impl Region {
             answer: None,
             range_end: None,
         };
-        for run in Edit::new(header, &[], &cells[first..]).runs() {
+        for run in Edit::new(header, &[], &cells[first..], &mut Default::default()).runs() {
             memstores.entry(run.family).or_insert_with(|| new_memstore(&self.engine)).insert(row, run, 0);
         }
     }

@@ -93,6 +93,14 @@ impl View {
 }
 
 impl Store {
+    /// Whether no cell decides about another: there is no marker, and no column can run out of slots or need spared ones.
+    pub fn has_independent_versions(&self) -> bool {
+        let of_files = self.files.iter().map(|file| (file.stored.summary.puts, file.stored.summary.markers));
+        let counts = of_files.chain(self.memstores().map(|memstore| memstore.puts_and_markers()));
+        let (puts, markers) = counts.fold((0, 0), |sum, counts| (sum.0 + counts.0, sum.1 + counts.1));
+        markers == 0 && puts <= self.settings.versions.into() && self.settings.min_versions == 0
+    }
+
     /// Those that hold anything.
     pub fn memstores(&self) -> impl Iterator<Item = &Arc<MemStore>> {
         [Some(&self.active), self.frozen.as_ref()].into_iter().flatten().filter(|memstore| !memstore.is_empty())

@@ -18,9 +18,10 @@ use widecol_storage::manifest::RangeMarker;
 use super::resolve::{Resolved, needs_read};
 use super::retries::{Answer, Retries, decode_answer, encode_answer};
 use super::{Backlog, Region, View};
+use crate::arena::Arena;
 use crate::cell::{DeleteMarker, Kind, Sequence};
 use crate::edit::{Edit, EditHeader, NewCell};
-use crate::wal::{Entry, Pin};
+use crate::wal::{Confirmation, Entry, Pin};
 
 /// Even a small memstore is flushed after this, so that the log lets go of what has expired or been deleted.
 const MAX_UNFLUSHED_AGE: Duration = Duration::from_secs(3600);
@@ -29,6 +30,8 @@ const MAX_UNFLUSHED_AGE: Duration = Duration::from_secs(3600);
 pub struct Writer {
     pub last_sequence: Sequence,
     pub retries: Retries,
+    /// Of the active memstores.
+    pub arena: Arena,
     /// Present while the active memstores hold writes of this epoch.
     pub active_backlog: Option<(Backlog, Pin)>,
     pub frozen_backlog: Option<Backlog>,
@@ -70,28 +73,38 @@ impl Region {
         if reads_row(request) {
             return Box::pin(self.read_and_mutate(request)).await;
         }
-        let response = MutateResponse::default();
-        let confirmation = {
-            let mut writer = self.writer_when_unlocked(&request.row).await;
-            let view = self.view.load();
-            let entry = match self.admit(&writer, &view, request.retry_id.as_ref())? {
-                // The first attempt may still be pending.
-                Some(_) => self.log_entry(None, true, writer.last_sequence),
-                None => {
-                    let now_ms = self.tick(&writer);
-                    let (mut cells, mut size_bytes) = (SmallVec::<[_; 16]>::new(), 0);
-                    for step in &request.steps {
-                        let known = cells.len();
-                        cells.extend(cells_of(step, &view, now_ms)?);
-                        size_bytes += cells[known..].iter().map(NewCell::size_bytes).sum::<usize>();
-                        self.check_edit_size(size_bytes)?;
+        let confirmation = self.submit(self.writer_when_unlocked(&request.row).await, request)?;
+        self.wal.confirmed(confirmation).await.map(|()| MutateResponse::default())
+    }
+
+    /// As `mutate`, up to where that would wait for the log. `None` if it would wait earlier, or fail; nothing has then
+    /// happened.
+    pub fn try_submit(&self, request: &MutateRequest) -> Option<Confirmation> {
+        assert!(self.range.contains(&request.row), "a mutation is routed to the region of its row");
+        let writer = (!reads_row(request)).then(|| self.writer.lock())?;
+        if writer.locked_rows.contains_key(&request.row) { None } else { self.submit(writer, request).ok() }
+    }
+
+    /// For a mutation that reads nothing.
+    fn submit(&self, mut writer: MutexGuard<Writer>, request: &MutateRequest) -> Result<Confirmation> {
+        let view = self.view.load();
+        let entry = match self.admit(&writer, &view, request.retry_id.as_ref())? {
+            // The first attempt may still be pending.
+            Some(_) => self.log_entry(None, true, writer.last_sequence),
+            None => {
+                let now_ms = self.tick(&writer);
+                let (mut cells, mut size_bytes) = (SmallVec::<[_; 16]>::new(), 0);
+                for step in &request.steps {
+                    for cell in cells_of(step, &view, now_ms)? {
+                        size_bytes += cell.size_bytes();
+                        cells.push(cell);
                     }
-                    self.write(&mut writer, &view, request, &cells, &response)
+                    self.check_edit_size(size_bytes)?;
                 }
-            };
-            self.wal.submit(entry)
+                self.write(&mut writer, &view, request, &cells, &MutateResponse::default())
+            }
         };
-        confirmation.await.map(|()| response)
+        Ok(self.wal.submit(entry))
     }
 
     async fn read_and_mutate(&self, request: &MutateRequest) -> Result<MutateResponse> {
@@ -125,7 +138,7 @@ impl Region {
         };
         // Not held across the sync: the next mutation of the row reads these cells while they are pending.
         drop(row_lock);
-        confirmation.await.and(response)
+        self.wal.confirmed(confirmation).await.and(response)
     }
 
     async fn writer_when_unlocked(&self, row: &Bytes) -> MutexGuard<'_, Writer> {
@@ -181,7 +194,8 @@ impl Region {
         cells: &[NewCell<Q>],
         response: &MutateResponse,
     ) -> Entry {
-        let edit = Edit::new(self.next_header(writer, request.retry_id, response), &request.row, cells);
+        let edit =
+            Edit::new(self.next_header(writer, request.retry_id, response), &request.row, cells, &mut writer.arena);
         self.accept(writer, view, &edit);
         let durability = match request.durability() {
             Durability::UseDefault => view.settings.durability,

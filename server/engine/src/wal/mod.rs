@@ -77,6 +77,9 @@ struct Waiting {
     confirm: oneshot::Sender<()>,
 }
 
+/// Of an entry that is queued. Dropping it changes nothing.
+pub struct Confirmation(oneshot::Receiver<()>);
+
 /// Keeps one segment and all later ones. Dropping it keeps them for good, as its edits may never have been flushed.
 #[must_use]
 pub(crate) struct Pin {
@@ -121,8 +124,7 @@ impl Wal {
         &self.engine
     }
 
-    /// Queues `entry` at once. The future only waits for its confirmation, and may be dropped.
-    pub(crate) fn submit(&self, entry: Entry) -> impl Future<Output = Result<()>> {
+    pub(crate) fn submit(&self, entry: Entry) -> Confirmation {
         let (confirm, confirmed) = oneshot::channel();
         let mut state = self.state.lock();
         if !state.is_stopped {
@@ -131,13 +133,15 @@ impl Wal {
                 self.wake_appender.notify_one();
             }
         }
-        drop(state);
-        async {
-            confirmed.await.map_err(|_| {
-                let reason = self.liveness.fail_if_ended().err().unwrap_or_default();
-                Error::new(ErrorCode::WriteInterrupted, format!("the write was not confirmed: {reason}"))
-            })
-        }
+        Confirmation(confirmed)
+    }
+
+    /// Entries are confirmed in the order in which they were submitted.
+    pub async fn confirmed(&self, confirmation: Confirmation) -> Result<()> {
+        confirmation.0.await.map_err(|_| {
+            let reason = self.liveness.fail_if_ended().err().unwrap_or_default();
+            Error::new(ErrorCode::WriteInterrupted, format!("the write was not confirmed: {reason}"))
+        })
     }
 
     /// Pins the log for the edits that are submitted from now on.

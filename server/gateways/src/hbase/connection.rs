@@ -1,6 +1,6 @@
-//! One connection: its greeting, its calls, and their replies in any order.
+//! One connection: its greeting, and the frames of its calls.
 //!
-//! A call runs in a task of its own, and is charged to the connection until its reply has been written. So the server
+//! A call is charged to the connection until its reply has been written. So the server
 //! stops reading from a caller that does not read.
 
 use std::io;
@@ -9,90 +9,49 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use prost::Message;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufWriter};
-use tokio::sync::mpsc;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::time::timeout;
 use widecol_hbase::cells::CODEC;
 use widecol_hbase::frame::{self, MAGIC, SIMPLE_PREAMBLE};
-use widecol_hbase::wire::{ConnectionHeader, OneRegion, RequestHeader, ResponseHeader, Text};
+use widecol_hbase::wire::{ConnectionHeader, OneRegion, RequestHeader, Text};
 use widecol_proto::key::Quoted;
 use widecol_proto::limits::check_size;
-use widecol_regionserver::{Account, Charge, Transfer};
+use widecol_regionserver::Account;
 
-use super::exception::{Class, Exception, Result};
+use super::calls::{Calls, Received};
+use super::exception::{Class, Exception};
+use super::outbox::{Outbox, send};
 use super::reply::{Cells, Reply};
 use super::{Call, Caller, Gateway, weight};
 use crate::frames::Frames;
 
 const MAX_HEADER_BYTES: usize = 64 << 10;
-const WRITE_BUFFER_BYTES: usize = 16 << 10;
+/// So many calls are begun before the replies, and other connections, have their turn.
+const CALLS_PER_TURN: u32 = 64;
 /// What a reply to a preamble has for the number of its call.
 const NO_CALL: u32 = u32::MAX;
 /// Closing a socket with unread bytes resets it, and the peer may then never see why.
 const LINGER: Duration = Duration::from_secs(5);
 const NO_KERBEROS: &str = "widecol has no Kerberos or other SASL: set hbase.security.authentication to simple";
 
-struct Outgoing {
-    head: Vec<u8>,
-    cells: Cells,
-    _charge: Option<Charge>,
-    _transfer: Transfer,
-}
-
-/// The way back to the caller. What waits in it is bounded by its charges.
-#[derive(Clone)]
-struct Outbox {
-    queue: mpsc::UnboundedSender<Outgoing>,
-    account: Arc<Account>,
-}
-
-impl Outbox {
-    fn send(&self, head: Vec<u8>, cells: Cells, charge: Option<Charge>) {
-        self.queue.send(Outgoing { head, cells, _charge: charge, _transfer: self.account.begin_transfer() }).ok();
-    }
-
-    fn reply(&self, call: u32, answer: Result<Reply>, charge: Option<Charge>) {
-        let (message, cells, failure) = match answer {
-            Ok(Reply { message, cells }) => (Some(message), cells, None),
-            Err(exception) => (None, Cells::default(), Some(exception.to_failure())),
-        };
-        let header = ResponseHeader { call, failure, cell_block: frame::cell_block_size(cells.block_bytes()) };
-        self.send(frame::head(&header, message.as_deref(), cells.block_bytes()), cells, charge);
-    }
-}
-
 pub async fn serve(
     gateway: &Arc<Gateway>,
     socket: impl AsyncRead + AsyncWrite,
     account: Arc<Account>,
 ) -> io::Result<()> {
-    let ((reader, writer), (queue, replies)) = (tokio::io::split(socket), mpsc::unbounded_channel());
-    let (mut frames, outbox) = (Frames::new(reader, account.clone()), Outbox { queue, account });
+    let ((reader, writer), (outbox, replies)) = (tokio::io::split(socket), Outbox::new(account.clone()));
+    let mut frames = Frames::new(reader, account);
     let mut sending = std::pin::pin!(send(writer, replies));
     let outcome = tokio::select! {
         biased;
-        outcome = receive(gateway, &mut frames, outbox) => outcome,
         outcome = &mut sending => return outcome,
+        outcome = receive(gateway, &mut frames, outbox) => outcome,
     };
     let mut nowhere = tokio::io::sink();
     timeout(LINGER, async { tokio::try_join!(sending, tokio::io::copy_buf(&mut frames.reader, &mut nowhere)) })
         .await
         .ok();
     outcome
-}
-
-async fn send(writer: impl AsyncWrite + Unpin, mut replies: mpsc::UnboundedReceiver<Outgoing>) -> io::Result<()> {
-    let mut writer = BufWriter::with_capacity(WRITE_BUFFER_BYTES, writer);
-    while let Some(reply) = replies.recv().await {
-        writer.write_all(&reply.head).await?;
-        for chunk in reply.cells.chunks() {
-            writer.write_all(chunk).await?;
-        }
-        if replies.is_empty() {
-            writer.flush().await?;
-        }
-    }
-    writer.shutdown().await
 }
 
 async fn receive(
@@ -105,7 +64,13 @@ async fn receive(
     }
     let caller = Arc::new(caller_of(ConnectionHeader::decode(frames.next(MAX_HEADER_BYTES).await?)?, &outbox.account));
     let settings = &gateway.backend.settings;
+    let calls = Calls::start(gateway.clone(), caller.clone(), outbox.clone());
+    let mut calls_begun = 0u32;
     loop {
+        calls_begun = calls_begun.wrapping_add(1);
+        if calls_begun.is_multiple_of(CALLS_PER_TURN) {
+            tokio::task::yield_now().await;
+        }
         let size_bytes = frames.reader.read_u32().await? as usize;
         let what = "the request (settings max_request_size and memory)";
         if let Err(error) = check_size(what, size_bytes, settings.request_limit_bytes() as usize) {
@@ -125,17 +90,7 @@ async fn receive(
             continue;
         }
         let charge = outbox.account.reserve_call(weight_bytes).await;
-        let (gateway, caller, outbox) = (gateway.clone(), caller.clone(), outbox.clone());
-        tokio::spawn(async move {
-            let only_reads = matches!(&method[..], "Get" | "Scan");
-            tokio::select! {
-                biased;
-                answer = gateway.answer(&caller, Call { method, parameter, cells, weight_bytes }) => {
-                    outbox.reply(number, answer, Some(charge));
-                }
-                () = outbox.queue.closed(), if only_reads => {}
-            }
-        });
+        calls.begin(Received { number, call: Call { method, parameter, cells, weight_bytes }, charge });
     }
 }
 

@@ -15,6 +15,12 @@ pub enum Found {
 }
 
 impl Found {
+    pub(super) fn reply(self, caller: &Caller) -> Reply {
+        let mut cells = Cells::default();
+        let row = self.add_to(&mut cells, caller.takes_cell_blocks && caller.tells_version);
+        Reply::with_cells(&wire::GetResponse { row }, cells)
+    }
+
     pub fn add_to(self, reply: &mut Cells, in_block: bool) -> Row {
         match self {
             Self::Cells(cells) => reply.add_row(cells, in_block),
@@ -25,9 +31,7 @@ impl Found {
 
 impl Gateway {
     pub(super) async fn get(&self, caller: &Caller, request: wire::GetRequest) -> Result<Reply> {
-        let (found, mut cells) = (self.find(caller, &request.region, request.get, true).await?, Cells::default());
-        let row = found.add_to(&mut cells, caller.takes_cell_blocks && caller.tells_version);
-        Ok(Reply::with_cells(&wire::GetResponse { row }, cells))
+        Ok(self.find(caller, &request.region, request.get, true).await?.reply(caller))
     }
 
     /// Only a get that `is_alone` in its call may keep the memory of a page.
@@ -49,7 +53,7 @@ impl Gateway {
         let (mut request, mut cells) = (selection::get_request(self.table_of(region)?, get)?, Cells::default());
         loop {
             let (page, charge) = self.region_server()?.get(request.clone(), Layout::KeyValues, &caller.account).await?;
-            let (mut more, _) = Cells::of_page(&page)?;
+            let (mut more, _) = Cells::of_page(&page.packed)?;
             if request.keys_only && (more.count > 0 || page.resume.is_none()) {
                 return Ok(Found::Existence(more.count > 0));
             }
@@ -62,6 +66,22 @@ impl Gateway {
             let Some(resume) = page.resume else { return Ok(Found::Cells(cells)) };
             request.resume = Some(resume);
         }
+    }
+
+    /// Whatever is small and can be answered at once. No memory is charged for it.
+    pub(super) async fn find_in_memory(&self, gets: &[(&RegionRef, &wire::Get)]) -> Vec<Option<Found>> {
+        let translate = |&(region, get): &(&RegionRef, &wire::Get)| {
+            (!region.is_meta() && !get.or_row_before() && get.filter.is_none()).then_some(())?;
+            selection::get_request(self.table_of(region).ok()?, get.clone()).ok()
+        };
+        // No server takes the default request.
+        let requests = Vec::from_iter(gets.iter().map(|get| translate(get).unwrap_or_default()));
+        let Ok(server) = self.region_server() else { return gets.iter().map(|_| None).collect() };
+        let found = |(request, packed): (&GetRequest, Option<Bytes>)| {
+            let (cells, _) = Cells::of_page(&packed?).ok()?;
+            Some(if request.keys_only { Found::Existence(cells.count > 0) } else { Found::Cells(cells) })
+        };
+        requests.iter().zip(server.get_from_memory(&requests, Layout::KeyValues).await).map(found).collect()
     }
 
     async fn find_in_meta(&self, get: wire::Get) -> Result<Found> {
@@ -78,7 +98,7 @@ impl Gateway {
         };
         loop {
             let page = self.meta_page(&request).await?;
-            let (cells, _) = Cells::of_page(&page)?;
+            let (cells, _) = Cells::of_page(&page.packed)?;
             if page.resume.is_none() {
                 return Ok(if keys_only { Found::Existence(cells.count > 0) } else { Found::Cells(cells) });
             }

@@ -5,6 +5,7 @@
 //! the master, since it passes admin calls to the active one.
 
 mod admin;
+mod calls;
 mod connection;
 mod exception;
 mod filter;
@@ -12,6 +13,7 @@ mod get;
 mod meta;
 mod multi;
 mod mutation;
+mod outbox;
 mod registry;
 mod reply;
 mod scan;
@@ -89,9 +91,9 @@ impl Gateway {
     }
 
     async fn answer(self: &Arc<Self>, caller: &Caller, call: Call) -> Result<Reply> {
-        // All but the commonest are boxed, to keep the future of those small.
+        // Many mutations may be waiting, so all else is boxed to keep their futures small.
         match (&caller.service[..], &call.method[..]) {
-            ("ClientService", "Get") => self.get(caller, call.parameter()?).await,
+            ("ClientService", "Get") => Box::pin(self.get(caller, call.parameter()?)).await,
             ("ClientService", "Mutate") => self.mutate(caller, Message::decode(call.parameter)?, call.cells).await,
             ("ClientService", "Multi") => Box::pin(self.multi(caller, call.parameter()?, call.cells)).await,
             ("ClientService", "Scan") => Box::pin(self.scan(caller, call.parameter()?, call.weight_bytes)).await,

@@ -17,6 +17,7 @@ use super::reply::{Cells, Reply};
 use super::{Caller, Gateway};
 
 pub const MAX_ROWS_AT_ONCE: usize = 1024;
+const GETS_PER_TURN: usize = 128;
 
 enum Action {
     Get(Box<wire::Get>),
@@ -73,10 +74,10 @@ impl Gateway {
             }
         }
         let batch = Batch { gateway: self, caller, found_bytes: 0.into() };
-        let mut rows = stream::iter(Vec::from_iter(rows.into_values()))
-            .map(|row| batch.run(row))
-            .boxed()
-            .buffer_unordered(MAX_ROWS_AT_ONCE);
+        let mut rows = Vec::from_iter(rows.into_values());
+        batch.answer_from_memory(&rows, &mut outcomes).await;
+        rows.retain(|row| outcomes[row.actions[0].0].is_none());
+        let mut rows = stream::iter(rows).map(|row| batch.run(row)).boxed().buffer_unordered(MAX_ROWS_AT_ONCE);
         while let Some(done) = rows.next().await {
             done.into_iter().for_each(|(place, outcome)| outcomes[place] = Some(outcome));
         }
@@ -137,6 +138,37 @@ impl Action {
 }
 
 impl Batch<'_> {
+    /// Only for rows whose one action is a get.
+    async fn answer_from_memory(&self, rows: &[RowWork<'_>], outcomes: &mut [Option<Result<Outcome>>]) {
+        let (mut places, mut gets) = (Vec::new(), Vec::new());
+        for RowWork { region, actions } in rows {
+            if let [(place, Action::Get(get))] = &actions[..] {
+                places.push(*place);
+                gets.push((*region, &**get));
+            }
+        }
+        for (turn, (places, gets)) in places.chunks(GETS_PER_TURN).zip(gets.chunks(GETS_PER_TURN)).enumerate() {
+            if turn > 0 {
+                tokio::task::yield_now().await;
+            }
+            for (&place, mut found) in places.iter().zip(self.gateway.find_in_memory(gets).await) {
+                if self.is_half_full() {
+                    return;
+                }
+                if let Some(Found::Cells(cells)) = &mut found {
+                    let Ok(charge) = self.caller.reserve_now(cells.block_bytes()) else { return };
+                    cells.hold(Some(charge));
+                    self.found_bytes.fetch_add(cells.block_bytes(), Relaxed);
+                }
+                outcomes[place] = found.map(|found| Ok(Outcome::Found(found)));
+            }
+        }
+    }
+
+    fn is_half_full(&self) -> bool {
+        self.found_bytes.load(Relaxed) > self.gateway.reply_limit_bytes(self.caller) / 2
+    }
+
     async fn run(&self, RowWork { region, actions }: RowWork<'_>) -> Vec<(usize, Result<Outcome>)> {
         let (mut done, mut failure) = (Vec::with_capacity(actions.len()), None::<Exception>);
         let are_plain = |(_, a): &(usize, Action), (_, b): &(usize, Action)| a.as_plain().and(b.as_plain()).is_some();
@@ -181,7 +213,7 @@ impl Batch<'_> {
         // The client asks for the rest at once, which would go on for ever if there were no progress.
         let class = if self.caller.tells_version { Class::REPLY_FULL } else { Class::BUSY };
         let full = || class.saying("the reply is full");
-        if self.found_bytes.load(Relaxed) > self.gateway.reply_limit_bytes(self.caller) / 2 {
+        if self.is_half_full() {
             return Err(full());
         }
         match self.gateway.find(self.caller, region, (**get).clone(), false).await {

@@ -71,7 +71,7 @@ pub fn translate(mutation: Mutation, cells: Block, nonce_group: Option<u64>) -> 
         time_range: mutation.time_range.map(time_range).filter(|range| *range != Default::default()).map(Box::new),
         ..Step::default()
     };
-    let (mut row, mut steps) = (mutation.row.clone(), Vec::new());
+    let (mut row, mut steps) = (mutation.row.clone(), Vec::with_capacity(cells.count()));
     for cell in cells.cells().map(|cell| Ok(cells.message_of(cell?))).chain(inline_cells(&mutation, kind)) {
         let cell = cell?;
         if !cell.row.is_empty() {

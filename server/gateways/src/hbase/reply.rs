@@ -5,7 +5,7 @@ use prost::Message;
 use widecol_hbase::cells::{self, Block};
 use widecol_hbase::wire::{Cell, Row};
 use widecol_proto::packed::{self, PackedCell};
-use widecol_proto::v1::{self, Page};
+use widecol_proto::v1;
 use widecol_regionserver::Charge;
 
 use super::exception::{Class, Result};
@@ -40,8 +40,8 @@ pub struct Cells {
 
 impl Cells {
     /// Also gives the rows, each with its number of cells.
-    pub fn of_page(page: &Page) -> Result<(Self, Vec<(Bytes, u32)>)> {
-        let (rows, mut block) = (packed::rows(&page.packed)?, Vec::new());
+    pub fn of_page(packed: &Bytes) -> Result<(Self, Vec<(Bytes, u32)>)> {
+        let (rows, mut block) = (packed::rows(packed)?, Vec::new());
         let own_bytes = |row: &packed::PackedRow| row.body.len() + row.cell_count * (row.key.len() + 24);
         block.reserve(rows.iter().map(own_bytes).sum());
         for row in &rows {
@@ -77,6 +77,10 @@ impl Cells {
     }
 
     pub fn append(&mut self, mut other: Self) {
+        if self.chunks.is_empty() && self.charges.is_empty() && self.count == 0 {
+            *self = other;
+            return;
+        }
         (self.count, self.block_bytes) = (self.count + other.count, self.block_bytes + other.block_bytes);
         self.chunks.append(&mut other.chunks);
         self.charges.append(&mut other.charges);

@@ -203,7 +203,7 @@ impl Gateway {
 impl Gathered {
     /// Notes the rows of a page, and gives their cells.
     fn count(&mut self, page: &Page) -> Result<Cells> {
-        let (cells, rows) = Cells::of_page(page)?;
+        let (cells, rows) = Cells::of_page(&page.packed)?;
         let unfinished = page.resume.as_ref().filter(|resume| resume.pin != 0).map(|resume| &resume.row);
         match self.cells_per_row.last_mut().filter(|_| self.is_last_partial) {
             // A page that goes on with a row has no other.

@@ -1,0 +1,105 @@
+//! A request is encoded once, as soon as it is made. Its many small parts are then freed while they are still in the
+//! processor's cache, and each attempt only copies bytes.
+
+use bytes::Bytes;
+use prost::Message;
+use prost::encoding::{WireType, encode_key, encode_varint, encoded_len_varint, message, uint64};
+use widecol_proto::v1::call::Request;
+use widecol_proto::v1::{Call, RetryId};
+
+/// The most that a call's id, its framing and its `RetryId` add to a request.
+const ENVELOPE_BYTES: usize = 64;
+const CALLS_FIELD: u32 = 1;
+const ID_FIELD: u32 = 1;
+
+/// A request without its `RetryId`.
+#[derive(Clone)]
+pub struct EncodedRequest {
+    /// Its number in `Call`, and that of its own `retry_id`.
+    field: u32,
+    retry_id_field: Option<u32>,
+    bytes: Bytes,
+}
+
+impl EncodedRequest {
+    /// The request must have no `retry_id`.
+    pub fn of(request: &Request) -> Self {
+        let (field, retry_id_field, bytes) = match request {
+            Request::Get(get) => (2, None, get.encode_to_vec()),
+            Request::Mutate(mutation) => (3, Some(5), mutation.encode_to_vec()),
+            Request::Scan(scan) => (4, None, scan.encode_to_vec()),
+            Request::DeleteRange(delete) => (5, Some(4), delete.encode_to_vec()),
+        };
+        Self { field, retry_id_field, bytes: bytes.into() }
+    }
+
+    /// Undoes `of`.
+    pub fn decode(&self) -> Request {
+        let mut call = Vec::new();
+        self.put_call(0, None, &mut call);
+        Call::decode(&call[..]).ok().and_then(|call| call.request).expect("it was encoded here")
+    }
+
+    /// At least its share of a message.
+    pub(crate) fn size_bytes(&self) -> usize {
+        self.bytes.len() + ENVELOPE_BYTES
+    }
+
+    pub(super) fn into_bytes(self) -> Bytes {
+        self.bytes
+    }
+
+    pub(crate) fn takes_retry_id(&self) -> bool {
+        self.retry_id_field.is_some()
+    }
+
+    /// Adds it to a `Calls` message.
+    pub(super) fn add_to(&self, id: u64, retry_id: Option<&RetryId>, calls: &mut Vec<u8>) {
+        let request_bytes = self.request_bytes(retry_id);
+        let call_bytes =
+            uint64::encoded_len(ID_FIELD, &id) + 1 + encoded_len_varint(request_bytes) + request_bytes as usize;
+        encode_key(CALLS_FIELD, WireType::LengthDelimited, calls);
+        encode_varint(call_bytes as u64, calls);
+        self.put_call(id, retry_id, calls);
+    }
+
+    fn request_bytes(&self, retry_id: Option<&RetryId>) -> u64 {
+        let id_bytes = self.retry_id_field.zip(retry_id).map_or(0, |(field, id)| message::encoded_len(field, id));
+        (self.bytes.len() + id_bytes) as u64
+    }
+
+    fn put_call(&self, id: u64, retry_id: Option<&RetryId>, output: &mut Vec<u8>) {
+        uint64::encode(ID_FIELD, &id, output);
+        encode_key(self.field, WireType::LengthDelimited, output);
+        encode_varint(self.request_bytes(retry_id), output);
+        output.extend_from_slice(&self.bytes);
+        self.retry_id_field.zip(retry_id).inspect(|(field, id)| message::encode(*field, *id, output));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use widecol_proto::v1::{Calls, DeleteRangeRequest, GetRequest, MutateRequest, ScanRequest};
+
+    use super::*;
+
+    #[test]
+    fn each_kind_of_request_decodes_as_it_was_and_a_write_with_its_retry_id() {
+        let requests = |retry_id| {
+            let row = Bytes::from(vec![7; 200]);
+            [
+                Request::Get(GetRequest { row: row.clone(), ..Default::default() }),
+                Request::Scan(ScanRequest { start_row: row.clone(), ..Default::default() }),
+                Request::Mutate(MutateRequest { row: row.clone(), retry_id, ..Default::default() }),
+                Request::DeleteRange(DeleteRangeRequest { start_row: row, retry_id, ..Default::default() }),
+            ]
+        };
+        let most = RetryId { client: u64::MAX, number: u64::MAX, lowest_unanswered: u64::MAX, age_ms: u32::MAX };
+        for (plain, expected) in requests(None).into_iter().zip(requests(Some(most))) {
+            let (encoded, mut message) = (EncodedRequest::of(&plain), Vec::new());
+            encoded.add_to(4095, Some(&most), &mut message);
+            assert_eq!(Calls::decode(&message[..]).unwrap().calls, [Call { id: 4095, request: Some(expected) }]);
+            assert!(encoded.decode() == plain && message.len() <= encoded.size_bytes());
+        }
+    }
+}

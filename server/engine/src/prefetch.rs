@@ -1,0 +1,25 @@
+//! Asks the processor to fetch memory that is about to be read.
+//!
+//! Cached data is mostly cold in the processor's own caches, and a search waits for one line after the other. Lines that
+//! are asked for ahead of time arrive side by side.
+
+const LINE_BYTES: usize = 64;
+
+#[inline(always)]
+pub fn item<T>(item: &T) {
+    #[cfg(target_arch = "x86_64")]
+    #[expect(unsafe_code, reason = "a plain load would hold up the next atomic operation; see docs/performance.md")]
+    // SAFETY: every x86-64 has SSE, and a prefetch has no effect that a program can see.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch(std::ptr::from_ref(item).cast(), std::arch::x86_64::_MM_HINT_T0);
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = item;
+}
+
+/// Of the first `max_bytes` of `items`.
+#[inline]
+pub fn slice<T>(items: &[T], max_bytes: usize) {
+    let items = &items[..items.len().min(max_bytes / size_of::<T>())];
+    items.iter().step_by((LINE_BYTES / size_of::<T>()).max(1)).chain(items.last()).for_each(item);
+}
