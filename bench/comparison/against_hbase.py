@@ -112,9 +112,11 @@ class Contest:
             self.compare(workload.upper(), rate, ways)
 
     def scans(self) -> None:
+        """The count comes first, as it fills the block caches and a full scan does not."""
         self.prepare()
-        for command, row in [("scan", "Full scan"), ("count", "Filtered count")]:
-            self.bench(self.single, command)
+        for command, row in [("count", "Filtered count"), ("scan", "Full scan")]:
+            for way in [self.native, self.single]:
+                self.bench(way, command)
             for way in [self.native, self.single] * self.rounds:
                 self.figures.add("Rows a second", row, way.name, self.bench(way, command)["rows_per_second"])
 
