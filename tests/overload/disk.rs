@@ -46,7 +46,7 @@ async fn assert_has(table: &Table, rows: &[String]) {
 }
 
 async fn drop_table(client: &Client, name: &str) {
-    client.admin().disable_table(name).await.unwrap();
+    tokio::time::timeout(HANG_LIMIT, client.admin().disable_table(name)).await.expect("no room to flush").unwrap();
     client.admin().drop_table(name).await.unwrap();
 }
 
@@ -170,7 +170,9 @@ async fn a_disk_that_something_else_fills_to_the_last_byte_lets_the_server_drop_
     let (created, mut acknowledged) =
         tokio::join!(admin.create_table(schema).into_future(), write_until_refused(&table, 0));
     created.unwrap();
-    assert!(server.log().contains("the catalog waits") && server.log().contains("writes wait"));
+    // The server measures the disk each second. If that comes before the first write, none reaches the log.
+    let log = server.log();
+    assert!(log.contains("the catalog waits") && (log.contains("writes wait") || log.contains("refusing writes")));
     assert_eq!(keys(&hog).await.unwrap().len(), 1210);
     drop_table(&client, "hog").await;
     load(&table.with_timeout(HANG_LIMIT), 1000..1010, VALUE_BYTES).await;

@@ -23,12 +23,17 @@ impl Server {
         hosted.region.settings().flush_bytes.unwrap_or(self.settings.flush_bytes)
     }
 
+    fn has_disk_room(&self) -> bool {
+        !self.is_disk_full.load(Ordering::Relaxed)
+            && self.engine.metrics.wal_written_bytes.get() <= self.wal_written_limit_bytes.load(Ordering::Relaxed)
+    }
+
     pub fn admits_at_once(&self, life: &Life, hosted: &Hosted) -> bool {
-        !self.is_disk_full.load(Ordering::Relaxed) && self.write_pressure(life, hosted).0 == 0.0
+        self.has_disk_room() && self.write_pressure(life, hosted).0 == 0.0
     }
 
     pub async fn admit_write(&self, life: &Life, hosted: &Hosted) -> Result<()> {
-        if self.is_disk_full.load(Ordering::Relaxed) {
+        if !self.has_disk_room() {
             let message = format!(
                 "the disk has less than {} bytes to spare (setting disk_reserve), so writes are refused until there is room",
                 self.settings.disk_reserve_bytes

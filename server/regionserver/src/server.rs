@@ -1,7 +1,7 @@
 //! The handle by which a node starts, serves and stops a region server.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use arc_swap::ArcSwapOption;
 use futures::{StreamExt, stream};
@@ -42,6 +42,8 @@ pub(crate) struct Server {
     pub is_leaving: AtomicBool,
     pub is_compaction_off: AtomicBool,
     pub is_disk_full: AtomicBool,
+    /// How far the log may grow before the disk is next measured. One second of writes can take more than the reserve.
+    pub wal_written_limit_bytes: AtomicU64,
     /// This node's own master, which passes calls on to the active one.
     master: MasterClient<Channel>,
 }
@@ -72,6 +74,7 @@ impl RegionServer {
             is_leaving: false.into(),
             is_compaction_off: false.into(),
             is_disk_full: false.into(),
+            wal_written_limit_bytes: u64::MAX.into(),
             master: master.clone(),
             settings,
         });
