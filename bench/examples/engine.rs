@@ -33,7 +33,7 @@ fn main() -> Result<()> {
     Builder::new_current_thread().enable_all().build()?.block_on(async {
         let (region, rows) = (open(&directory, background.handle().clone()).await?, rows.parse()?);
         fill(&region, rows).await?;
-        scan(&region, rows, false).await?;
+        scan(&region, rows).await?;
         read_randomly("readrandom", &region, rows, |row| {
             Read::get(GetRequest { row, packed: true, ..Default::default() })
         })
@@ -42,12 +42,9 @@ fn main() -> Result<()> {
             Read::scan(ScanRequest { start_row, limit: 1, packed: true, ..ScanRequest::default() })
         })
         .await?;
-        // `db_bench` steps through the rows without touching their values.
-        for (name, keys_only) in [("readseq", true), ("readseq_copying_values", false)] {
-            let began = Instant::now();
-            scan(&region, rows, keys_only).await?;
-            report(name, rows, began);
-        }
+        let began = Instant::now();
+        scan(&region, rows).await?;
+        report("readseq", rows, began);
         let began = Instant::now();
         region.compact(CompactionKind::Major, None).await?;
         report("compact", rows, began);
@@ -142,8 +139,8 @@ async fn read_randomly(
     Ok(())
 }
 
-async fn scan(region: &Region, rows: u64, keys_only: bool) -> Result<()> {
-    let (mut request, mut seen) = (ScanRequest { packed: true, keys_only, ..ScanRequest::default() }, 0);
+async fn scan(region: &Region, rows: u64) -> Result<()> {
+    let (mut request, mut seen) = (ScanRequest { packed: true, ..ScanRequest::default() }, 0);
     loop {
         let page = region.read(&Read::scan(request.clone())?).await?.next_page().await?;
         (seen, request.resume) = (seen + packed::rows(&page.packed)?.len() as u64, page.resume);
