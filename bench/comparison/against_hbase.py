@@ -17,6 +17,8 @@ FAMILY = (
 MEMORY_GIB = 8
 # The order that YCSB recommends.
 WORKLOADS = "abcfde"
+# HBase's batched gets can stay level for a while, and then double.
+FIRST_WARMING_SECONDS = 45
 MAX_WARMING_RUNS = 8
 OWN_CLIENT, SAME_PROTOCOL = CHARTED
 
@@ -64,22 +66,28 @@ class Contest:
     def load(self, way: Way) -> float:
         way.server.create_table(FAMILY)
         way.server.settle()
-        self.is_warm = False
         return float(self.bench(way, "load")["ops_per_second"])
 
     def warm(self, way: Way, workload: str) -> None:
+        """Until two runs in a row gain under 5% on all before them."""
         rates: list[float] = []
-        while len(rates) < MAX_WARMING_RUNS and (len(rates) < 2 or rates[-1] > 1.05 * max(rates[:-1])):
+        while len(rates) < MAX_WARMING_RUNS and (len(rates) < 3 or max(rates[-2:]) > 1.05 * max(rates[:-2])):
             rates.append(self.run(way, workload)["ops_per_second"])
 
-    def prepare(self) -> None:
-        """Leaves both with all rows in files and in their caches, and HBase's code compiled."""
-        for way in [] if self.is_warm else [self.native, self.batched]:
+    def tidy(self) -> None:
+        """Leaves both with all rows in one file for each region, and in their caches."""
+        for way in [self.native, self.single]:
             if not way.server.has_table:
                 self.load(way)
-            way.server.shell("flush 'usertable'")
-            self.bench(self.single if way is self.batched else way, "count")
-            self.warm(way, "b")
+            way.server.shell("flush 'usertable'\nmajor_compact 'usertable'")
+            way.server.settle()
+            self.bench(way, "count")
+
+    def prepare(self) -> None:
+        """Also has HBase's code compiled."""
+        self.tidy()
+        for way in [] if self.is_warm else [self.batched, self.single]:
+            self.bench(way, "run", "--workload", "c", "--seconds", FIRST_WARMING_SECONDS)
         self.is_warm = True
 
     def compare(self, row: str, rate: Callable[[Way], float], ways: list[Way]) -> None:
@@ -98,8 +106,8 @@ class Contest:
         self.compare("Load", self.load, self.ways)
 
     def throughput(self) -> None:
-        self.prepare()
         for workload in self.workloads:
+            self.prepare()
             # No batch holds a scan, and workload C has nothing to sync.
             ways = [way for way in self.ways if (workload, way) not in [("e", self.batched), ("c", self.synced)]]
             for way in ways:
@@ -141,6 +149,7 @@ class Contest:
         """The loads come last, as they begin with an empty table."""
         self.prepare()
         self.ours.shell("alter 'usertable', DURABILITY => 'SYNC_WAL'")
+        self.ycsb(self.theirs, "a")
         for phase in [*self.workloads, "load"]:
             self.cpu_per_row(f"YCSB {phase.capitalize()}", phase, self.ycsb)
         for phase in ["load", "scan", "c", "a"]:
@@ -150,7 +159,6 @@ class Contest:
         for server in self.servers * self.rounds:
             if phase == "load":
                 server.create_table(f"{FAMILY}, DURABILITY => 'SYNC_WAL'")
-                self.is_warm = False
             server.settle()
             self.figures.add(
                 "The server's CPU time under the Java client, µs a row", row, server.name, client(server, phase)
@@ -169,7 +177,7 @@ class Contest:
 
     def batches(self, server: Server, phase: str) -> float:
         program = [ROOT / "tests/peers/Batched.java", server.process.pid, self.records, self.seconds]
-        warming = ["scan"] if phase == "c" else []
+        warming = {"load": [], "c": ["scan", "c"]}.get(phase, [phase])
         return float(server.peer("java", *program, *warming, phase).split()[-1])
 
 

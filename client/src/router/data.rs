@@ -60,7 +60,7 @@ impl Call {
 impl Routes {
     /// Reads one page of a get or a scan.
     pub async fn read(&self, call: &Call, deadline: Deadline) -> Result<Page> {
-        match self.call(call, deadline, Effect::Harmless).await? {
+        match self.call(call, deadline).await? {
             Outcome::Page(page) => Ok(page),
             _ => Err(wrong_kind_of_answer()),
         }
@@ -68,7 +68,7 @@ impl Routes {
 
     /// Applies a mutation once. The call must come from `Mutation::into_call`.
     pub async fn write(&self, call: &Call, deadline: Deadline) -> Result<MutateResponse> {
-        match self.call(call, deadline, Effect::Change).await? {
+        match self.call(call, deadline).await? {
             Outcome::Mutated(response) => Ok(response),
             _ => Err(wrong_kind_of_answer()),
         }
@@ -76,7 +76,7 @@ impl Routes {
 
     /// Deletes, once, the part of a range that lies in the region of its start.
     pub async fn delete_range(&self, request: DeleteRangeRequest, deadline: Deadline) -> Result<DeleteRangeResponse> {
-        match self.call(&Call::new(Request::DeleteRange(request)), deadline, Effect::Change).await? {
+        match self.call(&Call::new(Request::DeleteRange(request)), deadline).await? {
             Outcome::RangeDeleted(response) => Ok(response),
             _ => Err(wrong_kind_of_answer()),
         }
@@ -89,7 +89,8 @@ impl Routes {
     }
 
     /// All that is rare is boxed, to keep the future of every call small.
-    async fn call(&self, call: &Call, deadline: Deadline, effect: Effect) -> Result<Outcome> {
+    async fn call(&self, call: &Call, deadline: Deadline) -> Result<Outcome> {
+        let effect = if call.request.takes_retry_id() { Effect::Change } else { Effect::Harmless };
         let mut retry = Retry::new(deadline, effect);
         let mut ticket = None;
         loop {

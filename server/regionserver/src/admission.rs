@@ -24,8 +24,7 @@ impl Server {
     }
 
     fn has_disk_room(&self) -> bool {
-        !self.is_disk_full.load(Ordering::Relaxed)
-            && self.engine.metrics.wal_written_bytes.get() <= self.wal_written_limit_bytes.load(Ordering::Relaxed)
+        self.engine.metrics.wal_written_bytes.get() < self.wal_written_limit_bytes.load(Ordering::Relaxed)
     }
 
     pub fn admits_at_once(&self, life: &Life, hosted: &Hosted) -> bool {

@@ -135,29 +135,8 @@ impl Exchange {
     /// Writes go first, so that their sync runs beside the reads.
     async fn answer_all(self: Arc<Self>, calls: Vec<Encoded>, charge: Arc<Charge>) {
         let (mutations, others): (Vec<_>, Vec<_>) = calls.into_iter().partition(|call| call.is_mutation);
-        let (life, mut submitted) = (self.server.life().ok(), Vec::new());
         let (mut writes, mut reads) = (FuturesUnordered::new(), FuturesUnordered::new());
-        // Each is decoded only now, so that the next reuses its memory while that is in the processor's cache.
-        for Encoded { id, call, .. } in mutations {
-            let request = Call::decode(call.clone()).map(|call| call.request);
-            if let (Ok(Some(call::Request::Mutate(mutation))), Some(life)) = (&request, &life)
-                && let Some(confirmation) = self.server.try_submit(life, mutation)
-            {
-                // Its message stays charged while it waits in the log's queue.
-                submitted.push((id, confirmation, call));
-            } else {
-                self.start(id, request, &charge, &mut writes).await;
-            }
-        }
-        let wal = life.map(|life| life.wal.clone());
-        let confirm = async {
-            let Some(wal) = wal else { return };
-            for (id, confirmation, _message) in submitted {
-                let outcome = wal.confirmed(confirmation).await.map(|()| Outcome::Mutated(Default::default()));
-                self.reply([(id, outcome.unwrap_or_else(Outcome::Error))], &charge, None);
-            }
-        };
-
+        let confirm = self.submit(mutations, &charge, &mut writes).await;
         let (mut ids, mut gets) = (Vec::with_capacity(others.len()), Vec::with_capacity(others.len()));
         for Encoded { id, call, .. } in others {
             // A copy: a read may leave a pin, which must not keep the whole message.
@@ -181,6 +160,36 @@ impl Exchange {
             }
         };
         tokio::join!(biased; confirm, writes.count(), all_reads);
+    }
+
+    /// Returns the work of answering those that went straight to the log. The others join `waiting`.
+    async fn submit<'a>(
+        &'a self,
+        mutations: Vec<Encoded>,
+        charge: &'a Arc<Charge>,
+        waiting: &mut FuturesUnordered<BoxFuture<'a, ()>>,
+    ) -> impl Future<Output = ()> + use<'a> {
+        let (life, mut submitted) = (self.server.life().ok(), Vec::new());
+        // Each is decoded only now, so that the next reuses its memory while that is in the processor's cache.
+        for Encoded { id, call, .. } in mutations {
+            let request = Call::decode(call.clone()).map(|call| call.request);
+            if let (Ok(Some(call::Request::Mutate(mutation))), Some(life)) = (&request, &life)
+                && let Some(confirmation) = self.server.try_submit(life, mutation)
+            {
+                // Its message stays charged while it waits in the log's queue.
+                submitted.push((id, confirmation, call));
+            } else {
+                self.start(id, request, charge, waiting).await;
+            }
+        }
+        let wal = life.map(|life| life.wal.clone());
+        async move {
+            let Some(wal) = wal else { return };
+            for (id, confirmation, _message) in submitted {
+                let outcome = wal.confirmed(confirmation).await.map(|()| Outcome::Mutated(Default::default()));
+                self.reply([(id, outcome.unwrap_or_else(Outcome::Error))], charge, None);
+            }
+        }
     }
 
     async fn answer_gets(&self, ids: Vec<u64>, gets: Vec<GetRequest>, charge: &Arc<Charge>) {

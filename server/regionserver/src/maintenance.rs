@@ -116,19 +116,20 @@ impl Maintenance {
             self.window_began = now;
             self.server.engine.env.storage.release_deleted().await;
         }
-        // If the measuring fails, the last finding stands; the writes themselves will report what is wrong.
         let logged_bytes = self.server.engine.metrics.wal_written_bytes.get();
         let Ok(free_bytes) = self.server.engine.env.storage.free_bytes().await else {
-            return self.server.wal_written_limit_bytes.store(u64::MAX, Ordering::Relaxed);
+            // A full disk still counts as full. Otherwise the writes themselves will report what is wrong.
+            let limit_bytes = if self.scarce_bytes.is_some() { 0 } else { u64::MAX };
+            return self.server.wal_written_limit_bytes.store(limit_bytes, Ordering::Relaxed);
         };
         // What has been taken must still be flushed, if only to close a table that is to be dropped.
         let needed_bytes = self.server.settings.disk_reserve_bytes + self.server.engine.memstore_bytes();
+        let was_full = self.scarce_bytes.is_some();
         self.scarce_bytes = free_bytes.filter(|&free| free < needed_bytes);
         // Each byte that is logged has to be flushed as well.
         let limit_bytes = free_bytes.map_or(u64::MAX, |free| logged_bytes + free.saturating_sub(needed_bytes) / 2);
         self.server.wal_written_limit_bytes.store(limit_bytes, Ordering::Relaxed);
-        let is_full = self.scarce_bytes.is_some();
-        match (self.server.is_disk_full.swap(is_full, Ordering::Relaxed), is_full) {
+        match (was_full, self.scarce_bytes.is_some()) {
             (false, true) => {
                 tracing::warn!("the disk has less to spare than the setting disk_reserve: refusing writes")
             }

@@ -41,7 +41,6 @@ pub(crate) struct Server {
     pub boot: u64,
     pub is_leaving: AtomicBool,
     pub is_compaction_off: AtomicBool,
-    pub is_disk_full: AtomicBool,
     /// How far the log may grow before the disk is next measured. One second of writes can take more than the reserve.
     pub wal_written_limit_bytes: AtomicU64,
     /// This node's own master, which passes calls on to the active one.
@@ -73,7 +72,6 @@ impl RegionServer {
             stopping: CancellationToken::new(),
             is_leaving: false.into(),
             is_compaction_off: false.into(),
-            is_disk_full: false.into(),
             wal_written_limit_bytes: u64::MAX.into(),
             master: master.clone(),
             settings,

@@ -27,7 +27,13 @@ pub struct Choice {
 }
 
 /// `files` are oldest first.
-pub fn choose(files: &[&StoredFile], kind: CompactionKind, expiry: Expiry, major_period: Duration) -> Option<Choice> {
+pub fn choose(
+    files: &[&StoredFile],
+    kind: CompactionKind,
+    expiry: Expiry,
+    major_period: Duration,
+    is_much_overwritten: bool,
+) -> Option<Choice> {
     let is_major = match kind {
         CompactionKind::Major => !files.is_empty(),
         CompactionKind::Minor => false,
@@ -37,7 +43,7 @@ pub fn choose(files: &[&StoredFile], kind: CompactionKind, expiry: Expiry, major
                 || (!major_period.is_zero() && !expiry.keeps_deleted && is_much_deleted(files))
         }
     };
-    if is_major {
+    if is_major || is_much_overwritten {
         return Some(Choice { files: 0..files.len(), is_major });
     }
     minor_run(files, kind, expiry).map(|files| Choice { files, is_major })
@@ -151,7 +157,7 @@ mod tests {
         let settings = FamilySettings::of(&FamilySchema::default()).unwrap();
         let expiry = Expiry::new(&FamilySettings { ttl_seconds: Some(TTL_SECONDS), ..settings }, now_ms);
         let period = if now_ms < TTL_MS { DAY } else { Duration::ZERO };
-        choose(&Vec::from_iter(files), kind, expiry, period).map(|choice| (choice.files, choice.is_major))
+        choose(&Vec::from_iter(files), kind, expiry, period, false).map(|choice| (choice.files, choice.is_major))
     }
 
     fn automatic(megabytes: &[u64]) -> Option<Range<usize>> {

@@ -81,6 +81,7 @@ impl FileCursor {
 
     /// Moves to the first row at or after `start`.
     pub async fn seek_row(&mut self, start: &[u8]) -> Result<()> {
+        // Comparing with an empty key is slow: see `key::searchable`.
         let found = if !self.file.stored.bounds.start.is_empty() && start < self.file.stored.bounds.start {
             self.seek((&self.file.stored.bounds.start.clone(), Position::ROW_START)).await?
         } else {

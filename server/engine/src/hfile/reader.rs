@@ -54,9 +54,15 @@ impl HFile {
         }
     }
 
+    /// Only such a file may be skipped by time. One above a time range still has markers, and uses up versions.
+    pub fn lies_before(&self, timestamp: i64) -> bool {
+        self.stored.summary.max_timestamp < timestamp
+    }
+
     /// Whether the region's share of the file may hold a row of `range`.
     pub fn overlaps(&self, range: &KeyRange) -> bool {
         let StoredFile { bounds, summary, .. } = &self.stored;
+        // An empty start is not compared either, as that is slow: see `key::searchable`.
         let starts_before = |start: &Bytes, end: &Bytes| start.is_empty() || end.is_empty() || start < end;
         range.start <= summary.last_row
             && starts_before(&summary.first_row, &range.end)

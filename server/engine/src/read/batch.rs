@@ -76,7 +76,7 @@ fn readers(snapshot: &Snapshot, read: &Read, tally: &mut Tally) -> Option<Vec<Fa
             sources.push(Source::Memory(MemCursor::new(memstore.clone(), snapshot.read_point)));
         }
         for file in &store.files {
-            if file.stored.summary.max_timestamp < reader.min_timestamp() {
+            if file.lies_before(reader.min_timestamp()) {
                 tally.too_old += 1;
                 continue;
             }

@@ -126,7 +126,7 @@ impl FamilyReader {
                         Next::Cell if !self.retention.is_full() => {}
                         Next::Cell | Next::Column => {
                             self.retention.close_column();
-                            if !self.merge.is_in_one_file() {
+                            if self.merge.only_file().is_none() {
                                 self.merge.skip_to(row, self.retention.skip_target()).await?;
                                 continue;
                             }

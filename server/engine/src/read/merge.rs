@@ -173,12 +173,7 @@ impl Merge {
         self.sources.get(self.first)?.cell()
     }
 
-    /// Whether one file alone has the current row. It mostly has one version of a column, and a step is cheap there.
-    #[inline]
-    pub fn is_in_one_file(&self) -> bool {
-        matches!(self.in_row[..], [only] if matches!(self.sources[only], Source::File(_)))
-    }
-
+    /// The file that alone has the current row. It mostly has one version of a column, and a step is cheap there.
     #[inline]
     pub fn only_file(&mut self) -> Option<&mut FileCursor> {
         let [only] = self.in_row[..] else { return None };

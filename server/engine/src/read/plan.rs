@@ -115,7 +115,6 @@ pub async fn row_sources(
     Ok(sources)
 }
 
-/// A file above the time range is still searched: its markers, and the versions that it uses up, affect the answer.
 fn files_to_search<'a>(
     store: &'a Store,
     range: &'a KeyRange,
@@ -126,7 +125,7 @@ fn files_to_search<'a>(
         if !file.overlaps(range) {
             metrics.files_skipped_by_key_range.inc();
             false
-        } else if file.stored.summary.max_timestamp < min_timestamp {
+        } else if file.lies_before(min_timestamp) {
             metrics.files_skipped_by_time_range.inc();
             false
         } else {

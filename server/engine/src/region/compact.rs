@@ -82,9 +82,7 @@ impl Region {
         let choice = if kind != CompactionKind::Major && takes_only_runs {
             choose_around(&files, |index| store.files[index].is_damaged(), kind, expiry)
         } else {
-            let choice = choose(&files, kind, expiry, self.engine.settings.major_compaction_period);
-            let is_major = choice.as_ref().is_some_and(|choice| choice.is_major);
-            if may_be_much_overwritten(store) { Some(Choice { files: 0..files.len(), is_major }) } else { choice }
+            choose(&files, kind, expiry, self.engine.settings.major_compaction_period, may_be_much_overwritten(store))
         };
         if choice.is_none() && is_sweep_due(view) {
             let needs_sweep = |file: &Arc<HFile>| !file.is_damaged() && markers.hiding(file).next().is_some();
