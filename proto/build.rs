@@ -7,8 +7,12 @@ use prost::Message;
 const PUBLIC: [&str; 3] = ["widecol/v1/admin.proto", "widecol/v1/data.proto", "widecol/v1/filter.proto"];
 const INTERNAL: &str = "widecol/internal/cluster.proto";
 /// Boxed, so that the usual request stays small.
-const RARELY_SET: [&str; 3] =
-    [".widecol.v1.Selection.filter", ".widecol.v1.MutateRequest.condition", ".widecol.v1.Step.time_range"];
+const RARELY_SET: [&str; 4] = [
+    ".widecol.v1.ScanRequest.aggregate",
+    ".widecol.v1.Selection.filter",
+    ".widecol.v1.MutateRequest.condition",
+    ".widecol.v1.Step.time_range",
+];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo:rerun-if-changed=widecol");

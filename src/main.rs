@@ -41,6 +41,8 @@ enum Command {
     Shell(widecol_shell::Args),
     /// Load a table and run YCSB workloads against it, or check that a cluster keeps its guarantees
     Bench(widecol_bench::Args),
+    #[command(flatten)]
+    Tool(Box<widecol_tools::Command>),
 }
 
 fn main() -> ExitCode {
@@ -65,6 +67,7 @@ fn run(matches: &ArgMatches) -> Result<ExitCode> {
         Command::Rebuild(_) => serve::server(&Settings { rebuild: true, ..settings() }, false),
         Command::Shell(args) => widecol_shell::run(args, Runtime::new()?.handle()),
         Command::Bench(args) => bench_runtime()?.block_on(widecol_bench::run(args)).map(|()| ExitCode::SUCCESS),
+        Command::Tool(tool) => tool.run().map(|()| ExitCode::SUCCESS),
     }
 }
 

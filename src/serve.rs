@@ -75,7 +75,11 @@ fn start_threads(settings: &Settings, default_level: LevelFilter) -> Result<(Run
     abort_on_panic();
     init_logging(settings.log_level.unwrap_or(default_level));
     let background = Builder::new_multi_thread().worker_threads(4).thread_name("background").enable_all().build()?;
-    Ok((Builder::new_multi_thread().thread_name("requests").enable_all().build()?, background))
+    let mut requests = Builder::new_multi_thread();
+    if let Some(threads) = settings.request_threads {
+        requests.worker_threads(threads.into());
+    }
+    Ok((requests.thread_name("requests").enable_all().build()?, background))
 }
 
 async fn serve_until_signal(process: &Process, signals: &mut [Signal; 2]) -> Result<()> {

@@ -1,5 +1,6 @@
 //! The Rust client against a real server.
 
+mod aggregates;
 mod atomic;
 mod narrowing;
 mod ranges;

@@ -2,7 +2,7 @@
 
 mod clients;
 mod differential;
-mod peer;
+pub mod peer;
 mod programs;
 mod wire;
 mod zookeeper;

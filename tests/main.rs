@@ -17,4 +17,5 @@ mod schema;
 mod shell;
 mod simulation;
 mod support;
+mod tools;
 mod upkeep;

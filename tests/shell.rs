@@ -63,8 +63,8 @@ macro_rules! recordings {
 }
 
 recordings!(
-    atomic, bytes, counters, deletes, errors, filters, namespaces, regions, ruby, scans, schema, selections, snapshots,
-    switches, tables, versions
+    aggregates, atomic, bytes, counters, deletes, errors, filters, namespaces, regions, ruby, scans, schema,
+    selections, snapshots, switches, tables, versions
 );
 
 #[test]

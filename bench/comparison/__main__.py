@@ -1,24 +1,23 @@
-"""Runs the parts that are asked for, and leaves the figures in target/comparison."""
+"""Runs the parts that are asked for, and leaves the figures in target/comparison. WIDECOL_ variables reach the server."""
 
 import argparse
 import tempfile
 from pathlib import Path
 
-from . import alone
+from . import alone, tools
 from .against_hbase import MEMORY_GIB, WORKLOADS, Contest, footprint
 from .figures import Figures
 from .servers import ROOT, Hbase, Widecol
 
 CONTESTS = ["loads", "throughput", "scans", "latency", "java"]
-PARTS = [*CONTESTS, "footprint", "limits", "growth", "shapes"]
+PARTS = [*CONTESTS, "footprint", "limits", "growth", "shapes", "transfers", "aggregates"]
 
 
 def measure(options: argparse.Namespace, parts: list[str], figures: Figures, directory: Path) -> None:
     if contests := [part for part in CONTESTS if part in parts]:
         with Widecol(directory, MEMORY_GIB) as ours, Hbase(directory, MEMORY_GIB) as theirs:
-            contest = Contest(
-                figures, ours, theirs, options.records, options.seconds, options.rounds, options.workloads
-            )
+            sizes = options.records, options.seconds, options.rounds
+            contest = Contest(figures, ours, theirs, *sizes, options.workloads, options.best_only)
             for part in contests:
                 getattr(contest, part)()
     if "footprint" in parts:
@@ -29,6 +28,10 @@ def measure(options: argparse.Namespace, parts: list[str], figures: Figures, dir
         alone.growth(figures, directory, options.records, options.seconds)
     if "shapes" in parts:
         alone.shapes(figures, directory, options.records, options.seconds)
+    if "transfers" in parts:
+        tools.transfers(figures, directory, options.records)
+    if "aggregates" in parts:
+        tools.aggregates(figures, directory, options.records, options.rounds)
 
 
 def main() -> None:
@@ -38,6 +41,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=int, default=10, help="of each run (default: %(default)s)")
     parser.add_argument("--rounds", type=int, default=3, help="runs for each median (default: %(default)s)")
     parser.add_argument("--workloads", default=WORKLOADS, help="their letters (default: %(default)s)")
+    parser.add_argument("--best-only", action="store_true", help="only our client against HBase at its best")
     options, figures, output = parser.parse_args(), Figures(), ROOT / "target/comparison"
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part {min(unknown)!r}")

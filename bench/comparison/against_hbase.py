@@ -42,6 +42,7 @@ class Contest:
     seconds: int
     rounds: int
     workloads: str
+    best_only: bool
 
     def __post_init__(self) -> None:
         self.servers = [self.ours, self.theirs]
@@ -51,6 +52,8 @@ class Contest:
         self.single = Way("HBase", self.theirs, ("--hbase", self.theirs.address))
         self.batched = Way("HBase in batches", self.theirs, (*self.single.flags, "--batch", 100, "--concurrency", 400))
         self.ways = [self.synced, self.gateway, self.single, self.native, self.batched]
+        if self.best_only:
+            self.ways = [self.native, self.batched]
         self.is_warm = False
 
     def bench(self, way: Way, command: str, *flags: object) -> Report:
@@ -110,6 +113,8 @@ class Contest:
             self.prepare()
             # No batch holds a scan, and workload C has nothing to sync.
             ways = [way for way in self.ways if (workload, way) not in [("e", self.batched), ("c", self.synced)]]
+            if all(way.server is self.ours for way in ways):
+                ways.append(self.single)
             for way in ways:
                 if way.server is self.theirs:
                     self.warm(way, workload)

@@ -1,5 +1,5 @@
-//! Times what YCSB does not: a hot counter, a very wide row, a very old row, filters, and deleted rows. `bench/compare`
-//! runs it.
+//! Times what YCSB does not: a hot counter, a very wide row, a very old row, filters, deleted rows, and lookups.
+//! `bench/compare` runs it.
 //!
 //! Usage: shapes ADDRESS COUNT SECONDS
 
@@ -23,6 +23,7 @@ async fn main() -> Result<()> {
     wide_row(&client, count).await?;
     old_row(&client, count).await?;
     deleted_rows(&client, count).await?;
+    lookups(&client, count / 10, Duration::from_secs(seconds.parse()?)).await?;
     ranges(&client, 10 * count).await
 }
 
@@ -106,6 +107,24 @@ async fn deleted_rows(client: &Client, rows: u64) -> Result<()> {
         let past = async |_| Ok(table.scan(..).limit(1).await?.len() == 1);
         time(&format!("Deletes in {place}: a scan past them all"), rows, past).await?;
         client.admin().flush(table.name()).await?;
+    }
+    Ok(())
+}
+
+async fn lookups(client: &Client, rows: u64, time: Duration) -> Result<()> {
+    let table = &create(client, "lookups").await?;
+    write("Rows to look up: puts", table, rows, |row| Mutation::new(key(row)).set("f", "q", [b'v'; 100])).await?;
+    client.admin().flush(table.name()).await?;
+    table.scan(..).count().await?;
+    let keys = || stream::iter(0..).map(move |number: u64| key(number * 7_368_787 % rows));
+    let one_by_one = keys().then(|key| table.get(key).into_future()).boxed();
+    for (name, answers) in
+        [("One get at a time", one_by_one), ("Lookups", table.lookups().rows(keys()).map_ok(|(_, row)| row).boxed())]
+    {
+        let found = answers
+            .take_until(tokio::time::sleep(time))
+            .try_fold(0, async |found, row| Ok(found + u64::from(row.is_some())));
+        println!("{name}, a second: {}", found.await? as f64 / time.as_secs_f64());
     }
     Ok(())
 }

@@ -89,6 +89,10 @@ impl Data for Idler {
         only_exchange()
     }
 
+    async fn load(&self, _: Request<LoadRequest>) -> tonic::Result<Response<LoadResponse>> {
+        only_exchange()
+    }
+
     async fn delete_range(&self, _: Request<DeleteRangeRequest>) -> tonic::Result<Response<DeleteRangeResponse>> {
         only_exchange()
     }

@@ -46,7 +46,10 @@ pub use client::{Client, ClientBuilder, DEFAULT_ADDRESS};
 pub use error::{Error, ErrorKind, Reason, Result};
 pub use filter::{Comparator, CompareOp, Filter};
 pub use key::{IntoBytes, Key, RowRange};
-pub use read::{Cell, CellKind, Cells, Get, MultiGet, Piece, ReadStream, Row, Scan};
+pub use read::{
+    Aggregate, Cell, CellKind, Cells, Get, Grouping, Lookups, MultiGet, Number, NumberFormat, Piece, ReadStream, Row,
+    Scan, Summary,
+};
 pub use table::Table;
 pub use write::{
     BatchResults, BufferedWriter, Condition, Conditional, Delete, Durability, FailedWrite, FlushError, Mutation,

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use widecol_proto::v1::{LoadRequest, LoadResponse};
 
 use crate::router::{Deadline, Routes};
 use crate::{
-    BatchResults, Delete, Error, Get, IntoBytes, MultiGet, Mutation, Outcome, Put, Result, RowRange, Scan,
+    BatchResults, Delete, Error, Get, IntoBytes, Lookups, MultiGet, Mutation, Outcome, Put, Result, RowRange, Scan,
     WriterBuilder, write,
 };
 
@@ -39,6 +40,11 @@ impl Table {
     /// Reads several rows at once, each on its own. The answers are in the order of `rows`.
     pub fn multi_get(&self, rows: impl IntoIterator<Item = impl IntoBytes>) -> MultiGet {
         MultiGet::new(self.clone(), rows.into_iter().map(IntoBytes::into_bytes).collect())
+    }
+
+    /// Reads a row for each item of a stream, ahead of the caller: one side of a stream join.
+    pub fn lookups(&self) -> Lookups {
+        Lookups::new(self.clone())
     }
 
     /// Reads the rows of a [range](RowRange) in key order, such as `"a".."m"`, or `..` for the whole table.
@@ -119,6 +125,12 @@ impl Table {
     /// Sets up a writer that collects mutations and sends them in the background.
     pub fn buffered_writer(&self) -> WriterBuilder {
         WriterBuilder::new(self.clone())
+    }
+
+    /// For widecol's own tools: one call of a bulk load.
+    #[doc(hidden)]
+    pub async fn load(&self, request: LoadRequest) -> Result<LoadResponse> {
+        self.routes.load(LoadRequest { table: self.name().to_owned(), ..request }, Deadline::after(self.timeout)).await
     }
 }
 

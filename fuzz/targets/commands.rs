@@ -103,10 +103,10 @@ impl Server for Stage {
         )
     }
 
-    async fn scan(&self, request: EncodedRequest) -> Result<Outcome, Failure> {
+    async fn bulky(&self, request: EncodedRequest) -> Result<Outcome, Failure> {
         let Request::Scan(scan) = request.decode() else { unreachable!("only a scan comes this way") };
         decode(
-            self.answer(Named::new("v1.Data/Scan", &scan), |real| async move { real.scan(request).await.map(encode) })
+            self.answer(Named::new("v1.Data/Scan", &scan), |real| async move { real.bulky(request).await.map(encode) })
                 .await?,
         )
     }

@@ -63,6 +63,7 @@ pub const TARGETS: &[Target] = &[
     bytes("completion", text::completion, text::completion_seeds),
     bytes("splits", text::splits, text::splits_seeds),
     bytes("settings", text::settings, text::settings_seeds),
+    bytes("import", text::import, text::import_seeds),
     bytes("url", text::url, text::url_seeds),
     bytes("workload", text::workload, text::workload_seeds),
 ];

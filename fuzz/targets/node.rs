@@ -20,7 +20,7 @@ use tower::ServiceExt;
 use widecol_node::{Node, RaftDisk, Settings, Surroundings};
 use widecol_proto::internal::*;
 use widecol_proto::net::{Connecting, Connection, Connector, channel};
-use widecol_proto::v1::{CreateTableRequest, MasterRequest, MergeRequest, MoveRequest};
+use widecol_proto::v1::{CreateTableRequest, LoadRequest, MasterRequest, MergeRequest, MoveRequest, ReadHFileRequest};
 use widecol_storage::{Env, MemoryDisk, SimulatedClock};
 
 use super::records::{List, Named};
@@ -114,6 +114,8 @@ fn other_calls() -> Vec<Named> {
         Named::new("v1.Admin/RemoveMaster", &master),
         Named::new("v1.Admin/Merge", &MergeRequest::default()),
         Named::new("v1.Admin/Move", &MoveRequest { region: 1, ..MoveRequest::default() }),
+        Named::new("v1.Admin/ReadHFile", &ReadHFileRequest { region: 1, epoch: 1, length: 1, ..Default::default() }),
+        Named::new("v1.Data/Load", &LoadRequest { table: "t".into(), ..LoadRequest::default() }),
         Named::new("v1.Admin/Unassign", &1u64),
         Named::new("internal.Peer/Identify", &()),
         Named::new("internal.Master/Register", &RegisterRequest { node_id: 2, address: "other:1".into(), boot: 1 }),

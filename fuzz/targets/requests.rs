@@ -1,17 +1,18 @@
 //! A schema and data calls, through their checks and into a region. What they write must read the same from memory,
 //! and from the HFiles that the log is replayed into.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use prost::Message;
+use widecol_engine::load::PartWriter;
 use widecol_engine::{Opening, Read, Region};
 use widecol_proto::limits::{check_mutation, check_range_delete};
 use widecol_proto::schema::check_schema;
 use widecol_proto::v1::call::Request;
 use widecol_proto::v1::condition::Test;
 use widecol_proto::v1::{
-    Call, ColumnTest, CompareOp, Condition, Durability, Filter, GetRequest, MutateRequest, ScanRequest, Selection,
-    TableSchema,
+    Call, ColumnTest, CompareOp, Condition, Durability, Filter, GetRequest, LoadRequest, MutateRequest, ScanRequest,
+    Selection, TableSchema,
 };
 use widecol_proto::{ErrorCode, Result};
 use widecol_storage::MemoryDisk;
@@ -35,7 +36,7 @@ async fn written_disk() -> Result<MemoryDisk> {
     region.close().await.map(|_| disk.duplicate())
 }
 
-async fn answer(region: &Region, request: Request) -> Result<()> {
+async fn answer(region: &Arc<Region>, request: Request) -> Result<()> {
     match request {
         Request::Get(get) => region.read(&Read::get(get)?).await?.next_page().await.map(drop),
         Request::Scan(scan) => region::scan(region, scan).await.map(drop),
@@ -48,6 +49,7 @@ async fn answer(region: &Region, request: Request) -> Result<()> {
             check_range_delete(&range)?;
             if region.range().contains(&range.start_row) { region.delete_range(&range).await.map(drop) } else { Ok(()) }
         }
+        Request::Load(load) => region.begin_load(None)?.add(load.part).await?.attach().await,
     }
 }
 
@@ -62,7 +64,7 @@ pub fn run(input: &[u8]) -> Verdict {
         let region = region::open(&disk, opening(2)).await.expect("the region opens");
         let (mut outcome, mut has_written) = (Ok(()), false);
         for request in calls.into_iter().filter_map(|call| call.request) {
-            has_written |= matches!(request, Request::Mutate(_) | Request::DeleteRange(_));
+            has_written |= matches!(request, Request::Mutate(_) | Request::DeleteRange(_) | Request::Load(_));
             outcome = outcome.and(answer(&region, request).await.inspect_err(|error| {
                 assert!(![ErrorCode::Internal, ErrorCode::DataDamaged].contains(&error.code()), "{error}");
             }));
@@ -97,8 +99,12 @@ pub fn seeds() -> Vec<Vec<u8>> {
     };
     let column = ColumnTest { family: "f".into(), op: CompareOp::Equal.into(), ..ColumnTest::default() };
     let get = Request::Get(GetRequest { row: "r1".into(), ..GetRequest::default() });
+    let mut part = PartWriter::default();
+    let family = region::schema().families.remove(0).name;
+    ["r1", "r2"].iter().for_each(|row| part.put(row.as_bytes(), family.as_bytes(), b"q", 7, b"v"));
+    let load = Request::Load(LoadRequest { part: part.take(), ..LoadRequest::default() });
     let range = Request::DeleteRange(region::range_delete("r1", "r4"));
-    let mut seeds = vec![input(Some(region::schema()), [conditional(Test::Column(column)), get, range])];
+    let mut seeds = vec![input(Some(region::schema()), [conditional(Test::Column(column)), get, range, load])];
     seeds.extend(region::mutations().chunks(3).map(|some| input(None, some.iter().cloned().map(Request::Mutate))));
     for filter in filters::examples() {
         let scan = block_on(resumed(DISK.duplicate(), filter.clone())).expect("the filter works");

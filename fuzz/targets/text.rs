@@ -1,4 +1,4 @@
-//! What people write: Ruby, whole or half typed, storage URLs, and files of settings, split keys and workloads.
+//! What people write: Ruby, whole or half typed, storage URLs, and files of settings, split keys, workloads and rows.
 
 use std::path::Path;
 
@@ -83,6 +83,23 @@ pub fn settings_seeds() -> Vec<Vec<u8>> {
     let others =
         "memory = '1.5 GB'\nmasters = ['a:1', 'b:2']\nrole = \"region\"\nlog-level = 'warn'\nstorage = 's3://b'";
     defaults.chain([others.into(), "advertise = 'a:1'\nflush_size = 4096".into()]).map(Vec::from).collect()
+}
+
+pub fn import(input: &[u8]) -> Verdict {
+    let file = tempfile::NamedTempFile::new().expect("a file is made");
+    std::fs::write(&file, input).expect("the file is written");
+    Ok(widecol_tools::fuzzing::import(file.path())?)
+}
+
+pub fn import_seeds() -> Vec<Vec<u8>> {
+    [
+        "\u{feff}Title;;\r\n\r\nrow_key;a;g:b\r\n1;\"x;\"\"y\n\";\r\n1;é;2\r\n",
+        "sep=|\nHBASE_ROW_KEY|HBASE_TS_KEY|a\nr|2024-05-31T12:00:00+02:00|x\n",
+        "row_key,family,qualifier,timestamp,value\n\\xFF,f,,1,\\x5C\n",
+        "{\"row_key\": 1, \"a\": \"\\u00e9\", \"b\": {\"c\": [1.50]}}\n\n{\"a\": null, \"row_key\": \"r\"}",
+    ]
+    .map(Vec::from)
+    .into()
 }
 
 /// Only parsed: nothing is opened.

@@ -64,6 +64,25 @@ impl fmt::Display for Escaped<'_> {
     }
 }
 
+/// Undoes [`Escaped`], so that a key can be copied from the shell's output.
+/// As in HBase, the digits must be in upper case, as they are printed.
+pub fn unescape(mut text: &[u8]) -> Vec<u8> {
+    let digit = |byte: &u8| b"0123456789ABCDEF".iter().position(|digit| digit == byte);
+    let mut bytes = Vec::with_capacity(text.len());
+    while let Some((&first, rest)) = text.split_first() {
+        if let [b'\\', b'x', high, low, after @ ..] = text
+            && let (Some(high), Some(low)) = (digit(high), digit(low))
+        {
+            bytes.push((high * 16 + low) as u8);
+            text = after;
+        } else {
+            bytes.push(first);
+            text = rest;
+        }
+    }
+    bytes
+}
+
 /// Shows a user's key or name in a message: quoted, escaped, and cut if it is long.
 pub struct Quoted<T>(pub T);
 

@@ -3,6 +3,7 @@
 //! This crate is internal, and its Rust API may change in any release. Applications use `widecol-client`; the stable
 //! contract for other languages is the .proto files under `widecol/v1`.
 
+pub mod aggregate;
 mod codec;
 pub mod error;
 pub mod filter;

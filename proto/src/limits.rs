@@ -17,6 +17,7 @@ pub const DEFAULT_MAX_CELL_BYTES: usize = 10 << 20;
 pub const DEFAULT_MAX_REQUEST_BYTES: usize = 256 << 20;
 /// The size at which a page of rows ends. The cell that crosses it is still included.
 pub const MAX_PAGE_BYTES: usize = 1 << 20;
+pub const MAX_HFILE_READ_BYTES: usize = 1 << 20;
 
 /// Refuses `what` if it has more than `limit` bytes.
 pub fn check_size(what: &str, bytes: usize, limit: usize) -> Result<()> {
@@ -34,7 +35,7 @@ pub fn check_row_key(row: &[u8]) -> Result<()> {
     check_size("the row key", row.len(), MAX_ROW_KEY_BYTES)
 }
 
-fn check_timestamp(timestamp: i64) -> Result<()> {
+pub fn check_timestamp(timestamp: i64) -> Result<()> {
     if timestamp < 0 {
         return Err(Error::invalid(format!("the timestamp {timestamp} is negative")));
     }
@@ -61,7 +62,7 @@ pub fn check_cell(row: &[u8], step: &Step, value_bytes: usize, max_cell_bytes: u
     check_size("the cell (key and value, setting max_cell_size)", cell_bytes, max_cell_bytes)
 }
 
-fn check_column(family: &str, qualifier: &[u8]) -> Result<()> {
+pub fn check_column(family: &str, qualifier: &[u8]) -> Result<()> {
     check_size("the family name", family.len(), MAX_FAMILY_NAME_BYTES)?;
     check_size("the qualifier", qualifier.len(), MAX_QUALIFIER_BYTES)
 }

@@ -82,7 +82,24 @@ pub struct PackedRow {
 
 /// Splits a buffer into its rows, without copying.
 pub fn rows(buffer: &Bytes) -> Result<Vec<PackedRow>> {
-    split(buffer).ok_or_else(|| Error::internal("the server sent a malformed page of rows"))
+    split(buffer).ok_or_else(malformed)
+}
+
+fn malformed() -> Error {
+    Error::internal("the server sent a malformed page of rows")
+}
+
+/// Shows `visit` each cell of a buffer, with its row's key.
+#[inline]
+pub fn for_each_cell(buffer: &[u8], mut visit: impl FnMut(&[u8], PackedCell) -> Result<()>) -> Result<()> {
+    let (mut cells, mut row) = (Cells::new(buffer), &[][..]);
+    while let Some(&tag) = buffer.get(cells.reader.position()) {
+        if tag == ROW {
+            row = cells.reader.byte().and_then(|_| cells.reader.prefixed()).ok_or_else(malformed)?;
+        }
+        visit(row, cells.next().ok_or_else(malformed)?)?;
+    }
+    Ok(())
 }
 
 fn split(buffer: &Bytes) -> Option<Vec<PackedRow>> {

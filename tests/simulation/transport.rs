@@ -76,8 +76,8 @@ impl Server for Route {
         self.choose().exchange(call).await
     }
 
-    async fn scan(&self, request: EncodedRequest) -> Result<Outcome, Failure> {
-        self.choose().scan(request).await
+    async fn bulky(&self, request: EncodedRequest) -> Result<Outcome, Failure> {
+        self.choose().bulky(request).await
     }
 
     async fn admin(&self, method: &'static str, request: Bytes) -> Result<Bytes, Failure> {

@@ -164,6 +164,12 @@ impl Admin {
         Ok(listed.regions.into_iter().map(RegionInfo::new).collect())
     }
 
+    /// For widecol's own tools: any call that changes nothing.
+    #[doc(hidden)]
+    pub async fn ask<R: Message + Default>(&self, method: &'static str, request: impl Message) -> Result<R> {
+        self.call(method, request, Effect::Harmless).await
+    }
+
     async fn change_table(&self, method: &'static str, table: String) -> Result<()> {
         self.perform(method, v1::TableRequest { table, request_id: self.cluster.request_id() }, Effect::Change).await
     }

@@ -20,7 +20,7 @@ const MULTI_GET_WINDOW: usize = 1024;
 pub struct Get {
     table: Table,
     row: Bytes,
-    selection: Selection,
+    pub(super) selection: Selection,
 }
 
 impl Get {
@@ -42,7 +42,7 @@ impl Get {
         Ok(self.read(true).await?.is_some())
     }
 
-    fn send(self) -> impl Future<Output = Result<Option<Row>>> {
+    pub(super) fn send(self) -> impl Future<Output = Result<Option<Row>>> {
         self.read(false)
     }
 

@@ -94,7 +94,7 @@ impl Reader {
         match request {
             Request::Get(get) => get.resume = Some(resume).filter(|resume| resume.pin != 0),
             Request::Scan(scan) => scan.resume = Some(resume),
-            Request::Mutate(_) | Request::DeleteRange(_) => unreachable!("a reader is given only reads"),
+            _ => unreachable!("a reader is given only reads"),
         }
         let (table, call) = (self.table.clone(), Call::new(request.clone()));
         let fetch = async move { table.routes.read(&call, Deadline::after(table.timeout)).await };

@@ -7,7 +7,7 @@ use widecol_proto::v1::call::Request;
 
 use super::reader::Reader;
 use super::selection::{Selection, selection_methods};
-use crate::{Piece, ReadStream, Result, Row, RowRange, Table, awaitable};
+use crate::{Aggregate, Grouping, Key, Piece, ReadStream, Result, Row, RowRange, Summary, Table, awaitable};
 
 /// A read of a range of rows, from [`Table::scan`]. Take its [`stream`](Self::stream), or await it for a `Vec<Row>`.
 ///
@@ -18,7 +18,7 @@ use crate::{Piece, ReadStream, Result, Row, RowRange, Table, awaitable};
 pub struct Scan {
     table: Table,
     range: RowRange,
-    selection: Selection,
+    pub(super) selection: Selection,
     limit: Option<u64>,
     /// The options that go on the wire as they are.
     request: ScanRequest,
@@ -78,7 +78,32 @@ impl Scan {
         ReadStream::new(self.reader(max_cells), |piece| piece)
     }
 
+    /// Counts the rows on their servers, in all regions at once.
+    pub async fn count(self) -> Result<u64> {
+        Ok(self.aggregate(Aggregate::rows()).await?.count())
+    }
+
+    /// Has the servers sum up the cells that the scan would return, in all regions at once. Only their partial results
+    /// travel. The aggregate's column need not be selected.
+    pub async fn aggregate(self, aggregate: Aggregate) -> Result<Summary> {
+        let (table, request) = self.into_request()?;
+        Ok(aggregate.run(&table, request, None).await?.pop().map(|(_, summary)| summary).unwrap_or_default())
+    }
+
+    /// As [`aggregate`](Self::aggregate), for each group of rows whose keys have the same prefix. The groups come with
+    /// that prefix, in the scan's order. Those with nothing to count are left out.
+    pub async fn aggregate_by(self, aggregate: Aggregate, grouping: Grouping) -> Result<Vec<(Key, Summary)>> {
+        let (table, request) = self.into_request()?;
+        aggregate.run(&table, request, Some(grouping)).await
+    }
+
     fn reader(self, max_cells: usize) -> Result<Reader> {
+        let (table, request) = self.into_request()?;
+        Reader::new(table, request.map(Request::Scan), max_cells)
+    }
+
+    /// There is no request for a scan that is to return nothing.
+    fn into_request(self) -> Result<(Table, Option<ScanRequest>)> {
         let RowRange { low, high, .. } = self.range;
         check_size("a key of the range", low.key.len().max(high.key.len()), MAX_ROW_KEY_BYTES)?;
         let (start, stop) = if self.request.reversed { (high, low) } else { (low, high) };
@@ -94,7 +119,7 @@ impl Scan {
             ..self.request
         };
         // On the wire, a limit of 0 would mean none.
-        Reader::new(self.table, (self.limit != Some(0)).then_some(Request::Scan(request)), max_cells)
+        Ok((self.table, (self.limit != Some(0)).then_some(request)))
     }
 
     async fn send(self) -> Result<Vec<Row>> {

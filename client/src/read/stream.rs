@@ -11,7 +11,7 @@ use super::Piece;
 use super::reader::Reader;
 use crate::Result;
 
-/// A [`Stream`] of [`Row`](crate::Row)s or [`Piece`]s. It ends after its first error, and dropping it ends the read.
+/// A [`Stream`] of [`Row`](crate::Row)s, [`Piece`]s or the answers of [lookups](crate::Lookups). It ends after its first error, and dropping it ends the read.
 #[must_use = "a stream reads nothing until it is polled"]
 pub struct ReadStream<T>(BoxStream<'static, Result<T>>);
 
@@ -22,6 +22,11 @@ impl<T: Send + 'static> ReadStream<T> {
             let mut reader = reader?;
             Ok(reader.next().await?.map(|piece| (item(piece), Ok(reader))))
         });
+        Self::of(items)
+    }
+
+    /// `items` must end after its first error.
+    pub(super) fn of(items: impl Stream<Item = Result<T>> + Send + 'static) -> Self {
         Self(items.fuse().boxed())
     }
 

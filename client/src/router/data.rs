@@ -9,7 +9,9 @@ use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use widecol_proto::limits::check_size;
 use widecol_proto::v1::call::Request;
 use widecol_proto::v1::reply::Outcome;
-use widecol_proto::v1::{DeleteRangeRequest, DeleteRangeResponse, MutateResponse, Page, Resume};
+use widecol_proto::v1::{
+    DeleteRangeRequest, DeleteRangeResponse, LoadRequest, LoadResponse, MutateResponse, Page, Resume,
+};
 use widecol_proto::{Error, ErrorCode};
 
 use super::ledger::Ticket;
@@ -28,18 +30,19 @@ pub(crate) struct Call {
     pub request: EncodedRequest,
     row: Bytes,
     below: bool,
-    is_long_scan: bool,
+    is_bulky: bool,
     is_pinned: bool,
 }
 
 impl Call {
     pub fn new(request: Request) -> Self {
         let (encoded, is_pin) = (EncodedRequest::of(&request), |resume: &Resume| resume.pin != 0);
-        let at = |row| Self { request: encoded, row, below: false, is_long_scan: false, is_pinned: false };
+        let at = |row| Self { request: encoded, row, below: false, is_bulky: false, is_pinned: false };
         match request {
             Request::Get(get) => Self { is_pinned: get.resume.as_ref().is_some_and(is_pin), ..at(get.row) },
             Request::Mutate(mutation) => at(mutation.row),
             Request::DeleteRange(delete) => at(delete.start_row),
+            Request::Load(load) => Self { is_bulky: true, ..at(load.row) },
             Request::Scan(scan) => {
                 let is_pinned = scan.resume.as_ref().is_some_and(is_pin);
                 let (row, is_included) = match scan.resume {
@@ -47,7 +50,7 @@ impl Call {
                     None => (scan.start_row, !scan.exclude_start),
                 };
                 let below = scan.reversed && (row.is_empty() || !is_included);
-                Self { below, is_long_scan: !(1..=SHORT_SCAN_ROWS).contains(&scan.limit), is_pinned, ..at(row) }
+                Self { below, is_bulky: !(1..=SHORT_SCAN_ROWS).contains(&scan.limit), is_pinned, ..at(row) }
             }
         }
     }
@@ -78,6 +81,13 @@ impl Routes {
     pub async fn delete_range(&self, request: DeleteRangeRequest, deadline: Deadline) -> Result<DeleteRangeResponse> {
         match self.call(&Call::new(Request::DeleteRange(request)), deadline).await? {
             Outcome::RangeDeleted(response) => Ok(response),
+            _ => Err(wrong_kind_of_answer()),
+        }
+    }
+
+    pub async fn load(&self, request: LoadRequest, deadline: Deadline) -> Result<LoadResponse> {
+        match self.call(&Call::new(Request::Load(request)), deadline).await? {
+            Outcome::Loaded(response) => Ok(response),
             _ => Err(wrong_kind_of_answer()),
         }
     }
@@ -161,8 +171,8 @@ impl Routes {
         if ticket.is_none() {
             check_size("the request", request.size_bytes(), route.max_request_bytes)?;
         }
-        if call.is_long_scan {
-            return Ok(server.scan(request));
+        if call.is_bulky {
+            return Ok(server.bulky(request));
         }
         let retry_id = request.takes_retry_id().then(|| match ticket {
             Some(ticket) => ticket.retry_id(),

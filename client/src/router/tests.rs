@@ -66,12 +66,12 @@ impl FakeServer {
 #[async_trait]
 impl Server for FakeServer {
     async fn exchange(&self, call: DataCall) -> Result<Outcome, Failure> {
-        let Some(retry_id) = call.retry_id else { return self.scan(call.request).await };
+        let Some(retry_id) = call.retry_id else { return self.bulky(call.request).await };
         self.1.0.lock().attempts.push(retry_id.number);
-        self.scan(call.request).await.map(|_| Outcome::Mutated(Default::default()))
+        self.bulky(call.request).await.map(|_| Outcome::Mutated(Default::default()))
     }
 
-    async fn scan(&self, _: EncodedRequest) -> Result<Outcome, Failure> {
+    async fn bulky(&self, _: EncodedRequest) -> Result<Outcome, Failure> {
         self.reach().await?;
         let is_owner = self.1.0.lock().owners.last() == Some(&&*self.0);
         is_owner

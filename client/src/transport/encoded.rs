@@ -11,6 +11,7 @@ use widecol_proto::v1::{Call, RetryId};
 const ENVELOPE_BYTES: usize = 64;
 const CALLS_FIELD: u32 = 1;
 const ID_FIELD: u32 = 1;
+const LOAD_FIELD: u32 = 6;
 
 /// A request without its `RetryId`.
 #[derive(Clone)]
@@ -29,6 +30,7 @@ impl EncodedRequest {
             Request::Mutate(mutation) => (3, Some(5), mutation.encode_to_vec()),
             Request::Scan(scan) => (4, None, scan.encode_to_vec()),
             Request::DeleteRange(delete) => (5, Some(4), delete.encode_to_vec()),
+            Request::Load(load) => (LOAD_FIELD, None, load.encode_to_vec()),
         };
         Self { field, retry_id_field, bytes: bytes.into() }
     }
@@ -47,6 +49,10 @@ impl EncodedRequest {
 
     pub(super) fn into_bytes(self) -> Bytes {
         self.bytes
+    }
+
+    pub(super) fn is_load(&self) -> bool {
+        self.field == LOAD_FIELD
     }
 
     pub(crate) fn takes_retry_id(&self) -> bool {

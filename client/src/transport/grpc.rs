@@ -53,9 +53,11 @@ impl Server for GrpcServer {
         self.exchange.call(call).await
     }
 
-    async fn scan(&self, request: EncodedRequest) -> Result<Outcome, Failure> {
-        let page = self.unary.unary("Data", "Scan", request.into_bytes()).await?;
-        decode(page).map(Outcome::Page).map_err(Failure::Lost)
+    async fn bulky(&self, request: EncodedRequest) -> Result<Outcome, Failure> {
+        let is_load = request.is_load();
+        let answer = self.unary.unary("Data", if is_load { "Load" } else { "Scan" }, request.into_bytes()).await?;
+        if is_load { decode(answer).map(Outcome::Loaded) } else { decode(answer).map(Outcome::Page) }
+            .map_err(Failure::Lost)
     }
 
     async fn admin(&self, method: &'static str, request: Bytes) -> Result<Bytes, Failure> {

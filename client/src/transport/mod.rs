@@ -32,14 +32,14 @@ pub trait Server: Send + Sync + 'static {
     /// Makes a call that has a small answer. An error comes as a `Failure`, never as the outcome.
     async fn exchange(&self, call: DataCall) -> Result<Outcome, Failure>;
 
-    /// Reads a page of a long scan, without holding up the other calls.
-    async fn scan(&self, request: EncodedRequest) -> Result<Outcome, Failure>;
+    /// Reads a page of a long scan, or sends a part of a load, without holding up the other calls.
+    async fn bulky(&self, request: EncodedRequest) -> Result<Outcome, Failure>;
 
     /// Calls a method of the Admin service. Both messages are encoded.
     async fn admin(&self, method: &'static str, request: Bytes) -> Result<Bytes, Failure>;
 }
 
-/// One attempt of any call but a long scan.
+/// One attempt of a call that is not bulky.
 pub struct DataCall {
     /// Shared with the router, which may have to send it again.
     pub request: EncodedRequest,

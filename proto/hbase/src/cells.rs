@@ -3,6 +3,8 @@
 //! A cell is three 32-bit lengths (the rest, the key, the value), a key and a value. A key is a row after its 16-bit
 //! length, a family after its 8-bit length, a qualifier, a timestamp and a type.
 
+use std::cmp::Reverse;
+
 use bytes::{Buf, Bytes};
 use widecol_proto::packed::PackedCell;
 use widecol_proto::v1::CellKind;
@@ -62,6 +64,13 @@ pub struct KeyValue<'a> {
     /// A `CellType`, or any other number.
     pub kind: i32,
     pub value: &'a [u8],
+}
+
+impl<'a> KeyValue<'a> {
+    /// Sorts as a scan's cells do.
+    pub fn place(&self) -> impl Ord + use<'a> {
+        (self.row, self.family, self.qualifier, Reverse(self.timestamp), Reverse(self.kind))
+    }
 }
 
 impl Block {

@@ -7,14 +7,20 @@ const LINE_BYTES: usize = 64;
 
 #[inline(always)]
 pub fn item<T>(item: &T) {
+    address(std::ptr::from_ref(item).cast());
+}
+
+/// It need not be valid.
+#[inline(always)]
+pub fn address(address: *const u8) {
     #[cfg(target_arch = "x86_64")]
     #[expect(unsafe_code, reason = "a plain load would hold up the next atomic operation; see docs/performance.md")]
-    // SAFETY: every x86-64 has SSE, and a prefetch has no effect that a program can see.
+    // SAFETY: every x86-64 has SSE, and a prefetch has no effect that a program can see, whatever the address.
     unsafe {
-        std::arch::x86_64::_mm_prefetch(std::ptr::from_ref(item).cast(), std::arch::x86_64::_MM_HINT_T0);
+        std::arch::x86_64::_mm_prefetch(address.cast(), std::arch::x86_64::_MM_HINT_T0);
     }
     #[cfg(not(target_arch = "x86_64"))]
-    let _ = item;
+    let _ = address;
 }
 
 /// Of the first `max_bytes` of `items`.

@@ -80,7 +80,7 @@ impl RangeMarkers {
 }
 
 pub fn hides_part_of(marker: &RangeMarker, file: &HFile) -> bool {
-    marker.sequence > file.stored.summary.swept_sequence && file.overlaps(&marker.range)
+    marker.sequence > file.stored.swept_sequence() && file.overlaps(&marker.range)
 }
 
 /// The part of a marker that lies within `bounds`.

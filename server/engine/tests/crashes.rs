@@ -1,4 +1,4 @@
-//! A fault at each I/O step of writes, flushes, compactions, splits, merges and recoveries loses nothing acknowledged.
+//! A fault at each I/O step of writes, loads, flushes, compactions, splits, merges and recoveries loses nothing acknowledged.
 
 use std::time::Duration;
 
@@ -60,6 +60,16 @@ impl Run {
         Ok(())
     }
 
+    async fn load(&mut self) -> Result<()> {
+        let (row, now_ms) = (self.generator.row(), self.host.clock.now_ms());
+        let range = self.host.region_of(&row).range().clone();
+        let puts = self.generator.load(row, &range, now_ms);
+        puts.iter().for_each(|put| drop(self.attempted.mutate(put, now_ms)));
+        self.host.load(&puts).await?;
+        self.acknowledged = self.attempted.clone();
+        Ok(())
+    }
+
     /// Stops at the first error.
     async fn everything_once(&mut self) -> Result<()> {
         for _ in 0..2 {
@@ -68,6 +78,8 @@ impl Run {
         }
         self.delete_range("r0-", "r1-").await?;
         self.write(4).await?;
+        self.load().await?;
+        self.write(2).await?;
         self.host.compact(CompactionKind::Minor).await?;
         self.write(4).await?;
         self.host.split("r1".into()).await?;

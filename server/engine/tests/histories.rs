@@ -1,4 +1,4 @@
-//! Random histories agree with the model, whatever is flushed, compacted, split, merged or reopened, and when.
+//! Random histories agree with the model, whatever is flushed, compacted, split, merged, reopened or restored, and when.
 
 use rand::Rng;
 use tokio::task::JoinSet;
@@ -50,7 +50,17 @@ impl History {
     async fn step(&mut self) {
         let (now_ms, row) = (self.host.clock.now_ms(), self.generator.row());
         let region = self.host.region_of(&row).clone();
-        match self.generator.random.random_range(0..240) {
+        match self.generator.random.random_range(0..247) {
+            240..=245 => {
+                let puts = self.generator.load(row, region.range(), now_ms);
+                puts.iter().for_each(|put| drop(self.model.mutate(put, now_ms)));
+                self.host.load(&puts).await.unwrap();
+            }
+            246 => {
+                std::mem::take(&mut self.background).join_all().await;
+                self.host = self.host.restored(self.seed, self.generator.random.random_range(1..=2)).await.unwrap();
+                self.compare(&everything()).await;
+            }
             0..=7 => drop(self.background.spawn(async move { region.flush().await.unwrap() })),
             8..=11 => {
                 drop(self.background.spawn(async move { region.compact(CompactionKind::Minor, None).await.unwrap() }))

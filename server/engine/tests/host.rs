@@ -1,18 +1,21 @@
 //! Stands in for the region server and the master around one table: opens, routes, splits, fences and recovers.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use widecol_engine::load::{PartWriter, SERVER_CLOCK, StoredFiles};
 use widecol_engine::{CompactionKind, Engine, Liveness, Metrics, Opening, Read, Region, Settings, Wal, open_regions};
 use widecol_proto::internal::DeadLog;
 use widecol_proto::v1::{
     DeleteRangeRequest, FamilySchema, KeyRange, MutateRequest, MutateResponse, Row, ScanRequest, TableSchema,
 };
 use widecol_proto::{Result, packed};
+use widecol_storage::manifest::Manifest;
 use widecol_storage::names::{Epoch, Incarnation, ManifestName, RegionId};
-use widecol_storage::{Env, LogKind, MemoryDisk, SimulatedClock, marker};
+use widecol_storage::{Clock, Env, LogKind, MemoryDisk, SimulatedClock, marker};
 
 pub const START_MS: i64 = 1_000_000;
 
@@ -197,6 +200,42 @@ impl Host {
         let opened = self.open(index..index + 1).await?;
         self.regions.splice(index..index + 2, opened);
         Ok(())
+    }
+
+    /// Bulk-loads puts of one region. They must differ in their columns or timestamps.
+    pub async fn load(&self, puts: &[MutateRequest]) -> Result<()> {
+        let (mut load, mut part) = (self.region_of(&puts[0].row).begin_load(None)?, PartWriter::default());
+        let cells = puts.iter().flat_map(|put| put.steps.iter().map(move |step| (&put.row, step)));
+        let mut cells = Vec::from_iter(cells);
+        cells.sort_by_key(|(row, step)| (*row, &step.qualifier, Reverse(step.timestamp.unwrap_or(load.clock_ms()))));
+        for (index, (row, step)) in cells.into_iter().enumerate() {
+            part.put(row, step.family.as_bytes(), &step.qualifier, step.timestamp.unwrap_or(SERVER_CLOCK), &step.value);
+            if index % 3 == 0 {
+                load = load.add(part.take()).await?;
+            }
+        }
+        load.add(part.take()).await?.attach().await
+    }
+
+    /// Another host, with one region, into which all files of this one are loaded so many `times`.
+    pub async fn restored(&self, seed: u64, times: usize) -> Result<Self> {
+        let mut other = Self::start(seed, self.settings.clone(), &["f"]).await;
+        other.clock.jump_to(self.clock.now_ms());
+        other.alter(self.schema()).await?;
+        let files =
+            StoredFiles { engine: self.running.as_ref().unwrap().0.clone(), name_of: |file| file.name().to_string() };
+        for region in self.regions.iter().cycle().take(times * self.regions.len()) {
+            let manifest = Manifest::load(&*self.disk.storage(), region.close().await?).await?.unwrap();
+            let mut load = other.regions[0].begin_load(None)?;
+            for family in &self.catalog.schema.families {
+                let mut cells = files.cells(&manifest, family, region.range()).await?;
+                while let Some(part) = cells.next_part().await? {
+                    load = load.add(part).await?;
+                }
+            }
+            load.attach().await?;
+        }
+        Ok(other)
     }
 
     pub async fn alter(&mut self, schema: TableSchema) -> Result<()> {

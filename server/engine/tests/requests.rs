@@ -89,6 +89,18 @@ impl Generator {
         (now_ms / TICK_MS + self.random.random_range(-8..3)) * TICK_MS
     }
 
+    /// For a bulk load: at least one put of a cell, each of its own version, and all in `range`, which must hold `row`.
+    pub fn load(&mut self, row: Bytes, range: &KeyRange, now_ms: i64) -> Vec<MutateRequest> {
+        let (mut puts, rows) = (std::collections::BTreeMap::new(), Vec::from_iter((0..8).map(|_| self.row())));
+        for row in rows.into_iter().filter(|row| range.contains(row)).chain([row]) {
+            let timestamp = self.random.random_bool(0.7).then(|| self.timestamp(now_ms));
+            let step = Step { timestamp, ..put_step(&self.family(), self.qualifier(), self.new_value()) };
+            let key = (row.clone(), step.family.clone(), step.qualifier.clone(), timestamp.unwrap_or(now_ms));
+            puts.insert(key, mutation(row, [step]));
+        }
+        puts.into_values().collect()
+    }
+
     fn step(&mut self, now_ms: i64) -> Step {
         let timestamp = self.random.random_bool(0.7).then(|| self.timestamp(now_ms));
         let mut step = Step { family: self.family(), timestamp, ..Step::default() };

@@ -10,7 +10,6 @@ mod node;
 mod port;
 mod process;
 mod settings;
-mod storage;
 
 pub use node::{Node, Surroundings};
 pub use process::{Process, abort_on_panic, avoid_huge_pages, init_logging};

@@ -20,7 +20,7 @@ use widecol_storage::{Env, Executor, Random, SystemClock};
 
 use crate::ballast::Ballast;
 use crate::data_dir::DataDir;
-use crate::{Node, RaftDisk, Settings, Surroundings, storage};
+use crate::{Node, RaftDisk, Settings, Surroundings};
 
 /// After a failed accept, which mostly means that descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -69,7 +69,11 @@ impl Process {
 
         let surroundings = Surroundings {
             env: Env {
-                storage: storage::open(&settings.storage_url(), &data_dir.cache(), settings.storage_cache_size).await?,
+                storage: widecol_remote::open_any(
+                    &settings.storage_url(),
+                    &data_dir.cache(),
+                    settings.storage_cache_size,
+                )?,
                 clock: Arc::new(SystemClock),
                 random,
                 executor: Executor::Threads { background },

@@ -76,6 +76,11 @@ pub struct Settings {
     #[arg(value_parser = clap::value_parser!(u32).range(64..))]
     pub max_connections: u32,
 
+    /// The threads that answer requests. Give fewer if busy clients share the machine [default: one for each core]
+    #[arg(long, env = "WIDECOL_REQUEST_THREADS", value_name = "N", help_heading = TUNING)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub request_threads: Option<u16>,
+
     /// Past this, the regions that hold the oldest part of the log are flushed
     #[arg(long, env = "WIDECOL_MAX_WAL_SIZE", value_name = "SIZE", default_value = "1GiB", help_heading = TUNING)]
     #[arg(value_parser = size(64 * KIB, 1 << 50))]

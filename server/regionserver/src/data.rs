@@ -44,6 +44,9 @@ impl Server {
             Some(Request::DeleteRange(request)) => {
                 Box::pin(self.delete_range(request)).await.map(|response| (Outcome::RangeDeleted(response), None))
             }
+            Some(Request::Load(request)) => {
+                Box::pin(self.load(request)).await.map(|response| (Outcome::Loaded(response), None))
+            }
             None => Err(Error::invalid("the call has no request that this server knows")),
         };
         answer.unwrap_or_else(|error| (Outcome::Error(error), None))
@@ -102,8 +105,16 @@ impl Server {
         self.read(&table, Read::get(request)?.sent_as(layout), pinned, Some(account)).await
     }
 
-    pub async fn scan(self: &Arc<Self>, request: ScanRequest, layout: Layout, account: &Account) -> Result<Charged> {
+    pub async fn scan(
+        self: &Arc<Self>,
+        mut request: ScanRequest,
+        layout: Layout,
+        account: &Account,
+    ) -> Result<Charged> {
         self.metrics.scan_pages.inc();
+        if let Some(aggregate) = request.aggregate.take() {
+            return Box::pin(self.aggregate(request, *aggregate, account)).await;
+        }
         if request.resume.is_none() {
             return self.scan_page(request, layout, Some(account)).await;
         }
@@ -130,7 +141,12 @@ impl Server {
         Ok((page, charge))
     }
 
-    async fn scan_page(&self, mut request: ScanRequest, layout: Layout, account: Option<&Account>) -> Result<Charged> {
+    pub async fn scan_page(
+        &self,
+        mut request: ScanRequest,
+        layout: Layout,
+        account: Option<&Account>,
+    ) -> Result<Charged> {
         let (table, pinned) = (std::mem::take(&mut request.table), pinned(&request.resume));
         self.read(&table, Read::scan(request)?.sent_as(layout), pinned, account).await
     }
@@ -237,7 +253,7 @@ impl Server {
 
 /// A server that has been replaced may have an old schema, or miss a file that its successor has compacted. So a
 /// refusal for such a cause needs the lease as much as an answer does.
-async fn confirmed(life: &Life, error: Error) -> Error {
+pub async fn confirmed(life: &Life, error: Error) -> Error {
     match error.code() {
         ErrorCode::FamilyNotFound | ErrorCode::TableReadOnly | ErrorCode::DataDamaged => {
             Box::pin(life.liveness().check_read_lease()).await.err().unwrap_or(error)

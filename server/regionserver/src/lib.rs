@@ -7,6 +7,7 @@
 //! This crate is internal: its API may change in any release.
 
 mod admission;
+mod aggregate;
 mod allowance;
 mod connections;
 mod data;
@@ -14,6 +15,7 @@ mod exchange;
 mod framing;
 mod host;
 mod life;
+mod loads;
 mod local;
 mod maintenance;
 mod membership;

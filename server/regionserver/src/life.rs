@@ -10,6 +10,7 @@ use widecol_engine::{Engine, Liveness, Wal};
 use widecol_proto::Result;
 use widecol_storage::names::Incarnation;
 
+use crate::loads::Loads;
 use crate::pins::Pins;
 use crate::regions::Regions;
 
@@ -17,6 +18,7 @@ pub struct Life {
     pub wal: Arc<Wal>,
     pub regions: Regions,
     pub pins: Pins,
+    pub loads: Loads,
     /// Shared by openings in progress. A schema change or a shutdown takes it alone, so that it misses no region.
     pub openings: RwLock<()>,
     pub wake_maintenance: Notify,
@@ -34,6 +36,7 @@ impl Life {
             wal: Wal::create(engine.clone(), liveness).await?,
             regions: Regions::default(),
             pins: Pins::default(),
+            loads: Loads::new(),
             openings: RwLock::new(()),
             wake_maintenance: Notify::new(),
             wake_heartbeat: Notify::new(),

@@ -108,6 +108,7 @@ impl Maintenance {
     async fn tick(&mut self) {
         let now = self.now();
         self.life.pins.drop_expired(now);
+        self.life.loads.drop_expired(now);
         self.server.read_ahead.drop_expired(now);
         self.paused_until.retain(|_, until| *until > now);
         let (window, settings) = (now.saturating_sub(self.window_began), &self.server.settings);

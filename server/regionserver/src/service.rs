@@ -62,6 +62,7 @@ async fn answer(server: Arc<Server>, request: Request<Body>) -> Result<Response<
     let (decode, is_mutation): (Decode, _) = match head.uri.path().strip_prefix("/widecol.v1.Data/") {
         Some("Exchange") => return Ok(exchange::start(server, account, incoming, stream_charge)),
         Some("Mutate") => (|bytes| Message::decode(bytes).map(call::Request::Mutate), true),
+        Some("Load") => (|bytes| Message::decode(bytes).map(call::Request::Load), true),
         Some("Get") => (|bytes| Message::decode(&*bytes).map(call::Request::Get), false),
         Some("Scan") => (|bytes| Message::decode(&*bytes).map(call::Request::Scan), false),
         Some("DeleteRange") => (|bytes| Message::decode(&*bytes).map(call::Request::DeleteRange), false),
@@ -79,6 +80,7 @@ async fn answer(server: Arc<Server>, request: Request<Body>) -> Result<Response<
         Outcome::Error(error) => return Err(error.into()),
         Outcome::Page(page) => encode(&page, &account, charges),
         Outcome::Mutated(response) => encode(&response, &account, charges),
+        Outcome::Loaded(response) => encode(&response, &account, charges),
         Outcome::RangeDeleted(response) => encode(&response, &account, charges),
     };
     Ok(framing::response(stream::iter([reply.into_frame(), framing::trailers(None)])))

@@ -7,15 +7,29 @@ mod hdfs;
 mod location;
 mod s3;
 
+use std::path::Path;
 use std::sync::Arc;
 
 use widecol_proto::{Error, Result};
-use widecol_storage::Storage;
+use widecol_storage::{CachedStorage, LocalStorage, Storage};
 
 pub use location::Location;
 
 /// Looks up an environment variable.
 pub type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+/// Opens a directory, or else S3 or HDFS with the process's variables, behind a cache on the local disk.
+pub fn open_any(url: &str, cache_dir: &Path, cache_bytes: u64) -> Result<Arc<dyn Storage>> {
+    if is_directory(url) {
+        return Ok(Arc::new(LocalStorage::open(Path::new(url))?));
+    }
+    Ok(Arc::new(CachedStorage::open(open(url, &|name| std::env::var(name).ok())?, cache_dir, cache_bytes)?))
+}
+
+/// A mistyped URL must not become a local directory.
+pub fn is_directory(url: &str) -> bool {
+    !url.contains(":/")
+}
 
 /// Opens `s3://bucket/prefix` or `hdfs://namenode:port/path`. It sends nothing, so it succeeds during an outage too.
 pub fn open(url: &str, variables: Variables) -> Result<Arc<dyn Storage>> {

@@ -86,6 +86,9 @@ pub struct StoredFile {
     /// Repeats the file's own summary, so that opening a region reads no HFile.
     #[prost(message, required, tag = "8")]
     pub summary: FileSummary,
+    /// Added to every sequence number in the file and its summary. A loaded file is written before its place is known.
+    #[prost(uint64, tag = "9")]
+    pub sequence_base: u64,
 }
 
 /// What an HFile holds, in enough detail to skip it or to choose it for compaction.
@@ -185,8 +188,18 @@ pub struct ClientRetries {
 }
 
 impl StoredFile {
+    /// A file that the region with this `range` has just written.
+    pub fn whole(name: HFileName, family: u32, range: &KeyRange, size_bytes: u64, summary: FileSummary) -> Self {
+        let (HFileName { region: RegionId(region), epoch: Epoch(epoch), number }, bounds) = (name, range.clone());
+        Self { region, epoch, number, family, size_bytes, bounds, share_bytes: size_bytes, summary, sequence_base: 0 }
+    }
+
     pub fn name(&self) -> HFileName {
         HFileName { region: RegionId(self.region), epoch: Epoch(self.epoch), number: self.number }
+    }
+
+    pub fn swept_sequence(&self) -> u64 {
+        self.summary.swept_sequence.saturating_add(self.sequence_base)
     }
 }
 
@@ -211,8 +224,12 @@ impl Manifest {
     pub async fn load(storage: &dyn Storage, name: ManifestName) -> Result<Option<Self>> {
         let name = name.to_string();
         let Some(bytes) = storage.get(&name).await? else { return Ok(None) };
-        let manifest: Self = record::decode(&name, &bytes)?;
-        manifest.flaw().map_or(Ok(Some(manifest)), |flaw| Err(Error::damaged(&name, flaw)))
+        record::decode::<Self>(&name, &bytes)?.checked(&name).map(Some)
+    }
+
+    /// `name` is that of the file which it has come from.
+    pub fn checked(self, name: &str) -> Result<Self> {
+        self.flaw().map_or(Ok(self), |flaw| Err(Error::damaged(name, flaw)))
     }
 
     /// What makes a manifest unfit for use although it has passed its checksum.
@@ -221,7 +238,7 @@ impl Manifest {
         let mut ranges = files.clone().map(|file| &file.bounds).chain(markers.clone().map(|marker| &marker.range));
         let is_inside = |range: &KeyRange| range.intersect(&self.range).as_ref() == Some(range);
         let precedes = |a: &RangeMarker, b: &RangeMarker| !a.range.end.is_empty() && a.range.end <= b.range.start;
-        let sequences = files.clone().map(|file| file.summary.swept_sequence);
+        let sequences = files.clone().map(StoredFile::swept_sequence);
         let last_sequence = sequences.chain(markers.clone().map(|marker| marker.sequence)).max().unwrap_or(0);
         let amounts = files.flat_map(|StoredFile { size_bytes, share_bytes, summary, .. }| {
             [*size_bytes, *share_bytes, summary.puts, summary.lapsed_puts, summary.largest_block_bytes]

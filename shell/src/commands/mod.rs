@@ -40,7 +40,6 @@ pub use failure::Failure;
 pub use lookup::{constant, find, named, option_spellings, table_method};
 #[cfg(feature = "fuzzing")]
 pub use schema::splits::keys_in;
-pub use schema::splits::unescape;
 
 /// By the groups of HBase's help, which has the servers' commands among its tools.
 const GROUPS: &[(&str, &[Command])] = &[
@@ -101,6 +100,7 @@ const GROUPS: &[(&str, &[Command])] = &[
             data::GET,
             data::SCAN,
             data::COUNT,
+            data::AGGREGATE,
             data::ROW_EXISTS,
             data::DELETE,
             data::DELETEALL,

@@ -4,12 +4,12 @@ use std::io;
 
 use serde_json::json;
 use widecol_client::{Admin, RegionInfo, RegionLoad, TableState};
+use widecol_proto::key::unescape;
 use widecol_ruby::Value;
 
 use super::arguments::Argument;
 use super::names::{is_served_by, region_name};
 use super::placement::state_name;
-use super::schema::splits::unescape;
 use super::{Arguments, Command, Context, handler};
 use crate::output::Output;
 use crate::stop::{Result, refuse};

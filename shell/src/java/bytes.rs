@@ -1,9 +1,9 @@
 //! HBase's `Bytes` class.
 
+use widecol_proto::key::unescape;
 use widecol_ruby::Value::{self, Bool, Float, Integer, String as Text};
 
 use super::decimal::Decimal;
-use crate::commands::unescape;
 use crate::output::Converter;
 
 pub const METHODS: &str = "toBytes toBytesBinary fromHex add toString toStringBinary toHex toBoolean toShort toInt \

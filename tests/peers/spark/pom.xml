@@ -5,6 +5,6 @@
   <version>1</version>
   <description>Spark, which takes HBase from the peer of that name.</description>
   <dependencies>
-    <dependency><groupId>org.apache.spark</groupId><artifactId>spark-core_2.12</artifactId><version>3.5.10</version></dependency>
+    <dependency><groupId>org.apache.spark</groupId><artifactId>spark-sql_2.12</artifactId><version>3.5.10</version></dependency>
   </dependencies>
 </project>

@@ -22,8 +22,8 @@ pub use table::{Action, Row, Table};
 
 use crate::cells::{Block, CODEC};
 use crate::wire::{
-    ClientVersion, ConnectionHeader, CreateTable, Failure, FindSchemas, Pair, Procedure, ProcedureState, TableName,
-    TableSchema, TableSchemas, User, procedure_state,
+    ClientVersion, ConnectionHeader, CreateTable, Empty, Failure, FindSchemas, Namespace, NamespaceCall, Namespaces,
+    Pair, Procedure, ProcedureState, TableName, TableSchema, TableSchemas, User, procedure_state,
 };
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -53,15 +53,31 @@ impl Client {
         Ok(self.ask_master::<TableSchemas>("GetTableDescriptors", &request).await?.schemas.pop())
     }
 
+    /// Of all tables but the system's.
+    pub async fn schemas(&self) -> Result<Vec<TableSchema>> {
+        Ok(self.ask_master::<TableSchemas>("GetTableDescriptors", &FindSchemas::default()).await?.schemas)
+    }
+
+    pub async fn namespaces(&self) -> Result<Vec<Namespace>> {
+        Ok(self.ask_master::<Namespaces>("ListNamespaceDescriptors", &Empty {}).await?.namespaces)
+    }
+
+    pub async fn create_namespace(&self, namespace: Namespace) -> Result<()> {
+        self.perform("CreateNamespace", &NamespaceCall { namespace, ..NamespaceCall::default() }).await
+    }
+
     pub async fn create_table(&self, schema: TableSchema, split_keys: Vec<Bytes>) -> Result<()> {
-        let request = CreateTable { schema, split_keys, ..CreateTable::default() };
-        let procedure: Procedure = self.ask_master("CreateTable", &request).await?;
+        self.perform("CreateTable", &CreateTable { schema, split_keys, ..CreateTable::default() }).await
+    }
+
+    async fn perform(&self, method: &str, request: &impl Message) -> Result<()> {
+        let procedure: Procedure = self.ask_master(method, request).await?;
         persist(|| async {
             let outcome: ProcedureState = self.ask_master("getProcedureResult", &procedure).await?;
             match outcome.failure {
                 Some(failure) => Err(Error::invalid(failure.cause.message)),
                 None if outcome.state == procedure_state::State::Finished as i32 => Ok(()),
-                None => Err(Error::unavailable("the table is still being created")),
+                None => Err(Error::unavailable(format!("{method} is still under way"))),
             }
         })
         .await

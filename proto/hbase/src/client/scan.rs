@@ -50,12 +50,15 @@ struct TableScan<'a> {
     rest: Option<Scan>,
     rows_left: Option<u32>,
     region: Option<(Arc<Location>, RegionScan)>,
+    /// If rows come in pieces, the last that was given.
+    last_piece: Option<Row>,
 }
 
 impl Table {
-    /// Gives the rows as their replies bring them.
+    /// Gives the rows as their replies bring them. With `cells_per_result` they come in pieces.
     pub fn scan(&self, scan: Scan, limit: Option<u32>) -> impl Stream<Item = Result<Vec<Row>>> {
-        let scan = Box::new(TableScan { table: self, rest: Some(scan), rows_left: limit, region: None });
+        let scan =
+            Box::new(TableScan { table: self, rest: Some(scan), rows_left: limit, region: None, last_piece: None });
         stream::try_unfold(scan, |mut scan| async {
             let mut patience = Patience::new();
             loop {
@@ -81,9 +84,14 @@ impl TableScan<'_> {
             };
             let rows =
                 region.next_rows(self.rows_left).await.inspect_err(|error| self.table.distrust(&location, error))?;
-            if let Some(rows) = rows {
+            if let Some(mut rows) = rows {
+                let is_in_pieces = rest.cells_per_result.is_some();
+                if is_in_pieces {
+                    self.last_piece.iter().try_for_each(|given| drop_up_to(given, &mut rows))?;
+                    self.last_piece = rows.last().cloned().or(self.last_piece.take());
+                }
                 if let Some(last) = rows.last().and_then(Row::key) {
-                    (rest.start_row, rest.includes_start) = (Bytes::copy_from_slice(last), false);
+                    (rest.start_row, rest.includes_start) = (Bytes::copy_from_slice(last), is_in_pieces);
                 }
                 self.rows_left = self.rows_left.map(|left| left.saturating_sub(rows.len() as u32));
                 self.region = Some((location, region));
@@ -95,4 +103,18 @@ impl TableScan<'_> {
         }
         Ok(None)
     }
+}
+
+/// A scan that has failed begins its last row again.
+fn drop_up_to(given: &Row, pieces: &mut Vec<Row>) -> Result<()> {
+    let Some(last) = given.cells().last() else { return Ok(()) };
+    for piece in pieces.iter_mut() {
+        let repeated = piece.cells().take_while(|cell| cell.place() <= last.place()).count();
+        if repeated == 0 {
+            break;
+        }
+        piece.drop_first(repeated)?;
+    }
+    pieces.retain(|piece| piece.key().is_some());
+    Ok(())
 }

@@ -23,10 +23,12 @@ pub enum Action {
     Get(wire::Get),
     /// A row, and its cells.
     Put(Bytes, Block),
+    /// A row, and its delete markers.
+    Delete(Bytes, Block),
 }
 
 /// Cells that have been found to be well-formed. A put, and a get that finds nothing, give none.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Row(Block);
 
 impl Row {
@@ -43,6 +45,14 @@ impl Row {
 
     pub fn cells(&self) -> impl Iterator<Item = KeyValue<'_>> {
         self.0.cells().map_while(Result::ok)
+    }
+
+    pub(super) fn drop_first(&mut self, cells: usize) -> Result<()> {
+        self.0.split_to(cells as u32).map(drop)
+    }
+
+    pub fn into_block(self) -> Block {
+        self.0
     }
 }
 
@@ -76,8 +86,9 @@ impl Table {
                 Action::Get(get) => call(&connection, "Get", &GetRequest { region, get: get.clone() }, &[])
                     .await
                     .and_then(|(GetResponse { row }, mut cells)| Row::take(&mut cells, row.cells_in_block())),
-                Action::Put(row, cells) => {
-                    let request = MutateRequest { region, mutation: put(row, cells), ..MutateRequest::default() };
+                Action::Put(_, cells) | Action::Delete(_, cells) => {
+                    let request =
+                        MutateRequest { region, mutation: action.mutation(cells), ..MutateRequest::default() };
                     call::<MutateResponse>(&connection, "Mutate", &request, &cells.0).await.map(|_| Row::default())
                 }
             };
@@ -136,6 +147,11 @@ impl Table {
             }
         }
         if rows.iter().all(Option::is_some) { Ok(()) } else { Err(failure) }
+    }
+
+    /// Of the regions, in order.
+    pub async fn ranges(&self) -> Result<Vec<KeyRange>> {
+        Ok(persist(|| self.look_up()).await?.iter().map(|location| location.range.clone()).collect())
     }
 
     pub(super) async fn route(&self, row: &[u8]) -> Result<(Arc<Location>, Arc<Connection>)> {
@@ -197,9 +213,9 @@ impl Batch {
         let mut block = Vec::new();
         let mut message = |&index: &usize| match &actions[index] {
             Action::Get(get) => wire::Action { index: index as u32, get: Some(get.clone().into()), mutation: None },
-            Action::Put(row, cells) => {
+            action @ (Action::Put(_, cells) | Action::Delete(_, cells)) => {
                 block.extend_from_slice(&cells.0);
-                wire::Action { index: index as u32, get: None, mutation: Some(put(row, cells)) }
+                wire::Action { index: index as u32, get: None, mutation: Some(action.mutation(cells)) }
             }
         };
         let regions = self.1.iter().map(|(location, indexes)| RegionActions {
@@ -213,10 +229,16 @@ impl Batch {
 }
 
 impl Action {
-    fn row(&self) -> &[u8] {
+    fn row(&self) -> &Bytes {
         match self {
-            Self::Get(wire::Get { row, .. }) | Self::Put(row, _) => row,
+            Self::Get(wire::Get { row, .. }) | Self::Put(row, _) | Self::Delete(row, _) => row,
         }
+    }
+
+    fn mutation(&self, cells: &Block) -> Mutation {
+        let kind = if matches!(self, Self::Delete(..)) { mutation::Kind::Delete } else { mutation::Kind::Put };
+        let (row, cells_in_block) = (Some(self.row().clone()), Some(cells.count() as u32));
+        Mutation { row, kind: kind.into(), cells_in_block, ..Mutation::default() }
     }
 }
 
@@ -230,11 +252,6 @@ impl Location {
         let (region, server) = (info.reference(), str::from_utf8(value("server")?).ok()?.to_owned());
         Some(Self { region, range: KeyRange { start: info.start, end: info.end }, server, connection: OnceLock::new() })
     }
-}
-
-fn put(row: &Bytes, cells: &Block) -> Mutation {
-    let cells_in_block = Some(cells.count() as u32);
-    Mutation { row: Some(row.clone()), kind: mutation::Kind::Put.into(), cells_in_block, ..Mutation::default() }
 }
 
 fn find_or_add<T>(list: &mut Vec<T>, is_it: impl Fn(&T) -> bool, new: impl FnOnce() -> T) -> &mut T {

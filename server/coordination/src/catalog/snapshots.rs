@@ -127,7 +127,7 @@ impl Catalog {
         Ok(id)
     }
 
-    fn taken_snapshot(&self, name: &str) -> Result<&Table> {
+    pub fn taken_snapshot(&self, name: &str) -> Result<&Table> {
         match self.snapshot_names.get(name).map(|id| &self.tables[id]) {
             Some(snapshot) if snapshot.stored_version > 0 && !snapshot.is_snapshot_under_way() => Ok(snapshot),
             Some(_) => Err(Error::new(ErrorCode::Busy, format!("snapshot {name} is still being taken"))),

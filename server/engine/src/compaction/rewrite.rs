@@ -77,16 +77,7 @@ impl Rewrite<'_> {
 
         let Some(writer) = writer else { return Ok(None) };
         let (size_bytes, summary) = writer.finish().await?;
-        Ok(Some(StoredFile {
-            region: self.name.region.0,
-            epoch: self.name.epoch.0,
-            number: self.name.number,
-            family: self.family,
-            size_bytes,
-            bounds: self.range.clone(),
-            share_bytes: size_bytes,
-            summary,
-        }))
+        Ok(Some(StoredFile::whole(self.name, self.family, self.range, size_bytes, summary)))
     }
 
     async fn create(&self) -> Result<HFileWriter> {

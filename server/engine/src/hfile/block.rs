@@ -1,7 +1,8 @@
 //! A block: sorted entries that leave out what they share with the one before, and restart points to search by.
 //! Data blocks hold cells. Index blocks hold the last key of each block below them, and restart at every entry.
 
-use std::ops::Range;
+use std::ops::{Deref, Range};
+use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 use widecol_proto::varint::{self, Reader};
@@ -109,8 +110,39 @@ fn unzigzag(value: u64) -> i64 {
     (value >> 1) as i64 ^ -((value & 1) as i64)
 }
 
+/// Cheap to clone.
 #[derive(Clone, Default)]
-pub struct Block {
+pub struct Block(Arc<Content>);
+
+/// Finds a block for as long as the cache, or anything else, holds it.
+#[derive(Clone, Default)]
+pub struct WeakBlock(Weak<Content>);
+
+impl Deref for Block {
+    type Target = Content;
+
+    #[inline(always)]
+    fn deref(&self) -> &Content {
+        &self.0
+    }
+}
+
+impl WeakBlock {
+    pub fn prefetch(&self) {
+        // The counts lie just before the content.
+        let content = self.0.as_ptr().cast::<u8>();
+        [content.wrapping_sub(2 * size_of::<usize>()), content.wrapping_add(size_of::<Content>() - 1)]
+            .into_iter()
+            .for_each(prefetch::address);
+    }
+
+    pub fn upgrade(&self) -> Option<Block> {
+        self.0.upgrade().map(Block)
+    }
+}
+
+#[derive(Default)]
+pub struct Content {
     bytes: Bytes,
     entries_end: usize,
     restart_count: usize,
@@ -134,7 +166,11 @@ impl Block {
         let (rest, count) = bytes.split_last_chunk().ok_or(Malformed)?;
         let restart_count = u32::from_le_bytes(*count) as usize;
         let entries_end = rest.len().checked_sub(restart_count * 4).filter(|_| restart_count > 0).ok_or(Malformed)?;
-        Ok(Self { bytes, entries_end, restart_count })
+        Ok(Self(Arc::new(Content { bytes, entries_end, restart_count })))
+    }
+
+    pub fn downgrade(&self) -> WeakBlock {
+        WeakBlock(Arc::downgrade(&self.0))
     }
 
     pub fn size_bytes(&self) -> usize {

@@ -19,6 +19,7 @@ const STEPS_BEFORE_SEEK: usize = 4;
 
 pub struct FileCursor {
     file: Arc<HFile>,
+    sequence_base: Sequence,
     fill_cache: bool,
     partition: Option<(usize, Arc<Partition>)>,
     block: Option<Loaded>,
@@ -45,7 +46,14 @@ enum State {
 
 impl FileCursor {
     pub fn new(file: Arc<HFile>, fill_cache: bool) -> Self {
-        Self { file, fill_cache, partition: None, block: None, state: State::Exhausted }
+        Self {
+            sequence_base: file.stored.sequence_base,
+            file,
+            fill_cache,
+            partition: None,
+            block: None,
+            state: State::Exhausted,
+        }
     }
 
     pub fn file(&self) -> &HFile {
@@ -130,7 +138,7 @@ impl FileCursor {
         self.enter_row(true, &[])
     }
 
-    /// See [`BlockCursor::take_lone_cells`].
+    /// See [`BlockCursor::take_lone_cells`]. The cells' sequence numbers lack the file's base.
     #[inline]
     pub fn take_lone_cells(&mut self, take: impl FnMut(&Cell) -> bool) -> Result<()> {
         if let Some(block) = self.block.as_mut().filter(|_| self.state == State::InRow)
@@ -147,7 +155,7 @@ impl FileCursor {
     }
 
     pub fn swept_sequence(&self) -> Sequence {
-        self.file.stored.summary.swept_sequence
+        self.file.stored.swept_sequence()
     }
 
     /// The row must lie above `previous`. No row key is empty.
@@ -172,7 +180,8 @@ impl FileCursor {
 
     #[inline]
     pub fn cell(&self) -> Option<Cell<'_>> {
-        self.cells().map(BlockCursor::cell)
+        let cell = self.cells()?.cell();
+        Some(Cell { sequence: cell.sequence.saturating_add(self.sequence_base), ..cell })
     }
 
     /// Moves to the row's next cell. If that is in another block, gives `false`, and `finish_step` must follow.

@@ -3,11 +3,12 @@
 use std::ops::Range;
 
 use bytes::{Buf, BufMut, Bytes};
+use parking_lot::Mutex;
 use smallvec::SmallVec;
 use widecol_proto::varint::{self, Reader};
 
 use super::Malformed;
-use super::block::{Block, Key};
+use super::block::{Block, Key, WeakBlock};
 use super::bloom::BloomFilter;
 use super::frame::Extent;
 use crate::prefetch;
@@ -191,10 +192,18 @@ fn fingerprint(bytes: &[u8]) -> u64 {
 pub struct Partition {
     pub index: Index<BlockRef>,
     pub bloom: Option<BloomFilter>,
+    /// For each block, a way past the block cache's table, whose lookups wait for memory one after the other.
+    pub shortcuts: Box<[Mutex<WeakBlock>]>,
 }
 
 impl Partition {
+    pub fn new(index: Index<BlockRef>, bloom: Option<BloomFilter>) -> Self {
+        Self { shortcuts: index.references.iter().map(|_| Mutex::default()).collect(), index, bloom }
+    }
+
     pub fn size_bytes(&self) -> usize {
-        self.index.size_bytes() + self.bloom.as_ref().map_or(0, BloomFilter::size_bytes)
+        // A shortcut keeps the header of a block that has gone.
+        let shortcuts_bytes = self.shortcuts.len() * (size_of::<Mutex<WeakBlock>>() + 64);
+        self.index.size_bytes() + shortcuts_bytes + self.bloom.as_ref().map_or(0, BloomFilter::size_bytes)
     }
 }

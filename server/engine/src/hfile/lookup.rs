@@ -6,8 +6,14 @@ use bytes::Bytes;
 use super::HFile;
 use super::block::Block;
 use super::bloom::RowHash;
-use super::index::BlockRef;
+use super::index::{BlockRef, Partition};
 use crate::cell::Position;
+use crate::prefetch;
+
+/// If the bloom filter passes the first rows, this many, the others are likely to be there too.
+const TRIAL_PROBES: usize = 2;
+/// One of so many rows takes no shortcut, so that the cache learns which blocks are in use.
+const ROWS_PER_CACHE_VISIT: usize = 16;
 
 #[derive(Default)]
 pub enum Lookup {
@@ -45,24 +51,46 @@ impl HFile {
             }
         }
 
+        // Where rows are mostly there, the filter costs more than it saves. It is then asked only before giving up.
+        let (mut probes, mut has_ruled_out) = (0, false);
+        let is_ruled_out = |partition: &Partition, index: usize| {
+            partition.bloom.as_ref().is_some_and(|bloom| !bloom.may_contain(RowHash::of(rows[index])))
+        };
         partitions.retain(|&(index, _, ref partition)| {
-            let may_be_there = partition.bloom.as_ref().is_none_or(|bloom| bloom.may_contain(RowHash::of(rows[index])));
-            match may_be_there {
-                true => partition.index.prefetch_around(rows[index]),
-                false => lookups[index] = Lookup::NotInBloomFilter,
+            probes += 1;
+            if (probes <= TRIAL_PROBES || has_ruled_out) && is_ruled_out(partition, index) {
+                (lookups[index], has_ruled_out) = (Lookup::NotInBloomFilter, true);
+                return false;
             }
-            may_be_there
+            partition.index.prefetch_around(rows[index]);
+            true
         });
 
-        let mut blocks = Vec::with_capacity(partitions.len());
-        for (index, ordinal, partition) in partitions {
-            let Ok(Some(block_ordinal)) = partition.index.find(key(index)) else { continue };
-            let (place, BlockRef { extent, ends_row }) =
-                ((ordinal, block_ordinal), partition.index.references[block_ordinal]);
+        let mut places = Vec::with_capacity(partitions.len());
+        for (index, ordinal, partition) in &partitions {
+            if let Ok(Some(block_ordinal)) = partition.index.find(key(*index)) {
+                prefetch::item(&partition.shortcuts[block_ordinal]);
+                places.push((*index, (*ordinal, block_ordinal), &**partition));
+            }
+        }
+        places
+            .iter()
+            .for_each(|(_, (_, block_ordinal), partition)| partition.shortcuts[*block_ordinal].lock().prefetch());
+
+        let mut blocks = Vec::with_capacity(places.len());
+        for (index, place @ (_, block_ordinal), partition) in places {
+            let (BlockRef { extent, ends_row }, shortcut) =
+                (partition.index.references[block_ordinal], &partition.shortcuts[block_ordinal]);
             let is_in_one_block = ends_row || partition.index.row(block_ordinal).is_ok_and(|last| last != rows[index]);
-            if is_in_one_block && let Some(block) = cache.block(name, extent.offset) {
-                block.prefetch_restart_list();
-                blocks.push((index, place, ends_row, block));
+            let by_shortcut = (index % ROWS_PER_CACHE_VISIT != 0).then(|| shortcut.lock().upgrade()).flatten();
+            let by_cache = || cache.block(name, extent.offset).inspect(|block| *shortcut.lock() = block.downgrade());
+            match by_shortcut.or_else(by_cache).filter(|_| is_in_one_block) {
+                Some(block) => {
+                    block.prefetch_restart_list();
+                    blocks.push((index, place, ends_row, block));
+                }
+                None if is_ruled_out(partition, index) => lookups[index] = Lookup::NotInBloomFilter,
+                None => {}
             }
         }
 

@@ -31,7 +31,12 @@ pub struct HFile {
 
 impl HFile {
     pub fn new(engine: &Arc<Engine>, stored: StoredFile) -> Arc<Self> {
-        let (name, (top_index, is_damaged, has_bad_bloom_filter)) = (stored.name().to_string(), Default::default());
+        Self::named(engine, stored.name().to_string(), stored)
+    }
+
+    /// For a copy that lies under another name.
+    pub fn named(engine: &Arc<Engine>, name: String, stored: StoredFile) -> Arc<Self> {
+        let (top_index, is_damaged, has_bad_bloom_filter) = Default::default();
         Arc::new(Self {
             stored,
             overwriting: OnceLock::new(),
@@ -68,6 +73,19 @@ impl HFile {
             && starts_before(&summary.first_row, &range.end)
             && starts_before(&range.start, &bounds.end)
             && starts_before(&bounds.start, &range.end)
+    }
+
+    /// Reads the whole file, whatever the region's share, and checks every checksum.
+    pub async fn verify(&self) -> Result<()> {
+        for (ordinal, place) in self.top_index().await?.references.iter().enumerate() {
+            for block in &self.partition(ordinal).await?.index.references {
+                self.read_frame("block", block.extent).await?;
+            }
+            if place.bloom.length > 0 {
+                self.try_frame("bloom filter", place.bloom).await?;
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn loaded_top_index(&self) -> Option<&Index<PartitionRef>> {
@@ -112,7 +130,7 @@ impl HFile {
             let blocks = index.references.iter().map(|block| block.extent);
             self.require(frame::lie_in_order(blocks, start..place.index.offset))?;
             let bloom = if place.bloom.length == 0 { None } else { self.bloom_filter(place.bloom).await? };
-            let partition = Arc::new(Partition { index, bloom });
+            let partition = Arc::new(Partition::new(index, bloom));
             self.engine.cache.insert_partition(self.stored.name(), place.index.offset, partition.clone());
             Ok(partition)
         })

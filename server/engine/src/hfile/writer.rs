@@ -1,5 +1,7 @@
 //! Writes an HFile from cells in order, holding only one block, one partition and the top index in memory.
 
+use std::cmp::Ordering;
+
 use prost::Message;
 use widecol_proto::Result;
 use widecol_proto::schema::{Compression, FamilySettings};
@@ -56,9 +58,13 @@ struct LastCell {
 }
 
 impl LastCell {
-    fn add_to(&self, index: &mut BlockBuilder, value: &[u8]) {
+    fn with<'a>(&'a self, value: &'a [u8]) -> Cell<'a> {
         let Self { kind, timestamp, sequence, .. } = *self;
-        index.add_index_entry(&self.row, &Cell { kind, qualifier: &self.qualifier, timestamp, sequence, value });
+        Cell { kind, qualifier: &self.qualifier, timestamp, sequence, value }
+    }
+
+    fn add_to(&self, index: &mut BlockBuilder, value: &[u8]) {
+        index.add_index_entry(&self.row, &self.with(value));
     }
 }
 
@@ -76,6 +82,20 @@ impl HFileWriter {
             last: LastCell { row: Vec::new(), kind: Kind::Put, qualifier: Vec::new(), timestamp: 0, sequence: 0 },
             summarizer: Summarizer::new(origin),
         }
+    }
+
+    /// Whether the cell would start a row. `None` if it cannot follow the last one.
+    #[inline]
+    pub fn starts_row(&self, row: &[u8], cell: &Cell) -> Option<bool> {
+        match row.cmp(&self.last.row) {
+            Ordering::Greater => Some(true),
+            Ordering::Equal if cell.position() > self.last.with(&[]).position() => Some(false),
+            _ => None,
+        }
+    }
+
+    pub fn set_swept_sequence(&mut self, sequence: Sequence) {
+        self.summarizer.summary.swept_sequence = sequence;
     }
 
     /// `starts_row` is true for the first cell that is added of each row.

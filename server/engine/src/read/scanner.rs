@@ -146,7 +146,7 @@ impl Scanner {
         self.row_has_cells = page.row_has_cells;
         self.engine.metrics.cells_examined.inc_by(page.cells_examined);
         let resume = resume?.map(|resume| Resume { rows_left: self.rows_left.unwrap_or(0), ..resume });
-        Ok(Page { rows: Vec::new(), packed: page.finish(), resume })
+        Ok(Page { packed: page.finish(), resume, ..Page::default() })
     }
 
     async fn fill(&mut self, page: &mut PageBuilder) -> Result<Option<Resume>> {

@@ -34,24 +34,26 @@ impl Region {
     pub(super) async fn flush_now(&self) -> Result<()> {
         let mut frozen = self.flushing.lock().await;
         if frozen.is_some() {
-            self.flush_frozen(&mut frozen).await?;
+            self.flush_frozen(&mut frozen, Vec::new()).await?;
         }
         if self.writer.lock().active_backlog.is_some() {
             *frozen = Some(self.freeze());
-            self.flush_frozen(&mut frozen).await?;
+            self.flush_frozen(&mut frozen, Vec::new()).await?;
         }
         Ok(())
     }
 
-    async fn flush_frozen(&self, slot: &mut Option<Frozen>) -> Result<()> {
+    /// The same manifest adds the `loaded` files, as newer than all that is frozen.
+    pub(super) async fn flush_frozen(&self, slot: &mut Option<Frozen>, loaded: Vec<NewFile>) -> Result<()> {
         let Some(frozen) = slot else { return Ok(()) };
         tracing::debug!("flushing region {}", self.id);
         // A file must hold nothing that is still pending.
         let confirmation = self.wal.submit(self.log_entry(None, false, frozen.sequence));
         self.wal.confirmed(confirmation).await.or_else(|_| self.wal.liveness().fail_if_ended())?;
-        let change = self.write_frozen(frozen).await.inspect_err(|_| {
+        let mut change = self.write_frozen(frozen).await.inspect_err(|_| {
             self.writer.lock().frozen_backlog.iter_mut().for_each(|backlog| backlog.flush_by = Duration::ZERO);
         })?;
+        self.number_loaded(loaded, &mut change);
         self.commit(change).await?;
         self.engine.metrics.flushes.inc();
         self.writer.lock().frozen_backlog = None;

@@ -13,6 +13,7 @@ mod commit;
 mod compact;
 mod condition;
 mod flush;
+mod load;
 mod nonces;
 mod open;
 mod range_delete;
@@ -37,6 +38,7 @@ use widecol_proto::v1::{KeyRange, RegionLoad, TableSchema};
 use widecol_proto::{Error, ErrorCode, Result};
 use widecol_storage::names::{Epoch, ManifestName, RegionId};
 
+pub use load::Load;
 pub(crate) use nonces::NonceRoom;
 pub use open::{Opening, open_regions};
 pub(crate) use view::{Store, View};

@@ -35,7 +35,9 @@ pub struct Writer {
     /// Present while the active memstores hold writes of this epoch.
     pub active_backlog: Option<(Backlog, Pin)>,
     pub frozen_backlog: Option<Backlog>,
-    /// Rows that a mutation is reading in order to change them, and whether a range delete has overtaken it since.
+    /// While a load takes its place in the order of writes, no other write is admitted.
+    pub is_attaching: bool,
+    /// Rows that a mutation is reading in order to change them, and whether a range delete or a load has overtaken it.
     /// A mutation that reads nothing locks nothing.
     locked_rows: BTreeMap<Bytes, bool>,
 }
@@ -48,8 +50,8 @@ impl Writer {
         }
     }
 
-    pub fn overtake_readers(&mut self, deleted: &KeyRange) {
-        self.locked_rows.iter_mut().for_each(|(row, is_overtaken)| *is_overtaken |= deleted.contains(row));
+    pub fn overtake_readers(&mut self, range: &KeyRange) {
+        self.locked_rows.iter_mut().for_each(|(row, is_overtaken)| *is_overtaken |= range.contains(row));
     }
 }
 
@@ -123,7 +125,7 @@ impl Region {
             let (entry, response) = match (self.admit(&writer, &view, request.retry_id.as_ref())?, resolved) {
                 (Some(answer), _) => (wait(true), decode_answer(answer)),
                 _ if writer.locked_rows[&request.row] => {
-                    return Err(Error::new(ErrorCode::Busy, "the row was deleted while the mutation was reading it"));
+                    return Err(Error::new(ErrorCode::Busy, "the row was deleted or loaded while it was being read"));
                 }
                 // What it has read may still be pending, so even a refusal waits.
                 (None, Err(error)) => (wait(false), Err(error)),
@@ -167,6 +169,9 @@ impl Region {
         }
         if view.settings.read_only {
             return Err(Error::new(ErrorCode::TableReadOnly, format!("table {} is read-only", view.schema.name)));
+        }
+        if writer.is_attaching {
+            return Err(Error::new(ErrorCode::Busy, format!("region {} is attaching a bulk load", self.id)));
         }
         Ok(None)
     }

@@ -129,6 +129,8 @@ admin_service! {
         list_namespaces(ListNamespacesRequest) -> ListNamespacesResponse = namespaces::list;
         list_transitions(ListTransitionsRequest) -> ListRegionsResponse = reports::list_transitions;
         list_snapshots(ListSnapshotsRequest) -> ListSnapshotsResponse = snapshots::list;
+        describe_snapshot(SnapshotRequest) -> SnapshotContent = snapshots::describe;
+        read_h_file(ReadHFileRequest) -> HFileBytes = snapshots::read_hfile;
         status(StatusRequest) -> ClusterStatus = reports::status;
     }
 }

@@ -3,13 +3,23 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use prost::Message;
 use tokio::time::timeout;
 use tracing::info;
 use widecol_coordination::catalog::command::BeginSnapshot;
-use widecol_coordination::catalog::{Catalog, Command};
+use widecol_coordination::catalog::{Catalog, Command, Table};
+use widecol_proto::limits::{MAX_HFILE_READ_BYTES, check_size};
 use widecol_proto::schema::{check_table_name, plain_table_name};
-use widecol_proto::v1::{Done, ListSnapshotsRequest, ListSnapshotsResponse, Snapshot, SnapshotRequest, TableState};
+use widecol_proto::v1::{
+    Done, HFileBytes, ListSnapshotsRequest, ListSnapshotsResponse, ReadHFileRequest, Snapshot, SnapshotContent,
+    SnapshotRequest, TableState,
+};
 use widecol_proto::{Error, ErrorCode, Result};
+use widecol_storage::manifest::Manifest;
+use widecol_storage::missing;
+use widecol_storage::names::{Epoch, HFileName, ManifestName, RegionId};
 
 use super::retry_key;
 use super::tables::{until, until_dropped, until_enabled};
@@ -17,6 +27,7 @@ use crate::context::Context;
 
 /// For a moment in which no region of the table is splitting or merging.
 const CALM_WAIT: Duration = Duration::from_secs(10);
+const PARALLEL_MANIFESTS: usize = 16;
 
 pub(super) async fn create(context: Arc<Context>, request: SnapshotRequest) -> Result<Done> {
     let (retry, SnapshotRequest { snapshot: name, table, .. }) =
@@ -49,15 +60,43 @@ pub(super) async fn create(context: Arc<Context>, request: SnapshotRequest) -> R
 pub(super) async fn list(context: Arc<Context>, _: ListSnapshotsRequest) -> Result<ListSnapshotsResponse> {
     context.group.catch_up().await?;
     let catalog = context.group.catalog();
-    let snapshots = catalog.snapshots().filter(|table| table.is_stored()).filter_map(|table| {
-        let snapshot = table.snapshot.as_ref()?;
-        Some(Snapshot {
-            name: snapshot.name.clone(),
-            table: table.schema.name.clone(),
-            created_ms: snapshot.created_ms,
-        })
-    });
-    Ok(ListSnapshotsResponse { snapshots: snapshots.collect() })
+    Ok(ListSnapshotsResponse {
+        snapshots: catalog.snapshots().filter(|table| table.is_stored()).filter_map(show).collect(),
+    })
+}
+
+fn show(table: &Table) -> Option<Snapshot> {
+    let snapshot = table.snapshot.as_ref()?;
+    Some(Snapshot { name: snapshot.name.clone(), table: table.schema.name.clone(), created_ms: snapshot.created_ms })
+}
+
+pub(super) async fn describe(context: Arc<Context>, request: SnapshotRequest) -> Result<SnapshotContent> {
+    context.group.catch_up().await?;
+    let (content, names) = {
+        let catalog = context.group.catalog();
+        let (table, cluster_id) = (catalog.taken_snapshot(&request.snapshot)?, catalog.cluster().id.clone());
+        let names =
+            Vec::from_iter(catalog.regions_of(table.schema.id).map(|region| ManifestName::from(region.manifest())));
+        let (snapshot, schema) = (show(table), Some(table.schema.clone()));
+        (SnapshotContent { cluster_id, snapshot, schema, manifests: Vec::new() }, names)
+    };
+    let storage = context.storage();
+    let load = |name: ManifestName| async move {
+        let manifest = Manifest::load(storage, name).await?.ok_or_else(|| missing(&name.to_string()))?;
+        Ok::<_, Error>(Bytes::from(manifest.encode_to_vec()))
+    };
+    let manifests = stream::iter(names).map(load).buffered(PARALLEL_MANIFESTS).try_collect().await?;
+    Ok(SnapshotContent { manifests, ..content })
+}
+
+pub(super) async fn read_hfile(context: Arc<Context>, request: ReadHFileRequest) -> Result<HFileBytes> {
+    let ReadHFileRequest { region, epoch, number, offset, length } = request;
+    check_size("the part to read", length as usize, MAX_HFILE_READ_BYTES)?;
+    if offset > i64::MAX as u64 / 2 {
+        return Err(Error::invalid(format!("no file reaches the offset {offset}")));
+    }
+    let name = HFileName { region: RegionId(region), epoch: Epoch(epoch), number }.to_string();
+    Ok(HFileBytes { content: context.storage().read(&name, offset, length as usize).await? })
 }
 
 pub(super) async fn clone(context: Arc<Context>, mut request: SnapshotRequest) -> Result<Done> {

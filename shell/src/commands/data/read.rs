@@ -1,8 +1,8 @@
-//! `get`, `scan`, `count`, `row_exists` and `get_counter`.
+//! `get`, `scan`, `row_exists` and `get_counter`.
 
 use widecol_ruby::Value;
 
-use super::cells::{self, FORMAT_OPTIONS, Format, Layout, PIECE_CELLS};
+use super::cells::{FORMAT_OPTIONS, Format, Layout, PIECE_CELLS};
 use super::selection::{
     CELL_OPTIONS, ROW_OPTIONS, Selection, TUNING_OPTIONS, UNSUPPORTED, select, take_limit, take_scan,
 };
@@ -12,9 +12,6 @@ use crate::commands::{Arguments, Command, Context, handler};
 use crate::stop::Result;
 
 const METRICS_OPTIONS: &[&str] = &["METRICS", "ALL_METRICS"];
-const DEFAULT_INTERVAL_ROWS: usize = 1000;
-/// How many rows are counted between two chances for Ctrl-C, when the server is always ahead.
-const YIELD_ROWS: usize = 1 << 16;
 
 pub const GET: Command = Command {
     name: "get",
@@ -60,20 +57,6 @@ Columns, versions, times and converters are as in get. MAXLENGTH cuts long cells
     options: || [CELL_OPTIONS, ROW_OPTIONS, FORMAT_OPTIONS, TUNING_OPTIONS, &["BATCH"], METRICS_OPTIONS].concat(),
     unsupported: UNSUPPORTED,
     run: handler!(scan),
-    ..Command::USUAL
-};
-
-pub const COUNT: Command = Command {
-    name: "count",
-    summary: "Counts rows",
-    help: "\
-It reports every 1000 rows, or at another interval. The options of scan choose the rows.
-  count 't'
-  count 't', INTERVAL => 100_000
-  count 't', {ROWPREFIXFILTER => 'user', COLUMNS => 'f:q'}",
-    options: || [CELL_OPTIONS, ROW_OPTIONS, &["INTERVAL"]].concat(),
-    unsupported: UNSUPPORTED,
-    run: handler!(count),
     ..Command::USUAL
 };
 
@@ -140,28 +123,4 @@ async fn scan(context: &mut Context, mut arguments: Arguments) -> Result<Value> 
     options.warn_of_the_rest(&mut context.out)?;
     format.print(scan.pieces(PIECE_CELLS), Layout::Scan { batch }, context).await?;
     Ok(Value::Nil)
-}
-
-async fn count(context: &mut Context, mut arguments: Arguments) -> Result<Value> {
-    let out = &mut context.out;
-    let mut options = arguments.options()?;
-    let table = context.client.table(arguments.table()?);
-    let interval = options.take("INTERVAL").or(arguments.optional("The interval"));
-    let interval = interval.map_or(Ok(DEFAULT_INTERVAL_ROWS), |interval| interval.integer(1..=isize::MAX as usize))?;
-    arguments.finish()?;
-    let selection = Selection::take(&mut options, Vec::new(), out)?;
-    let mut rows = take_scan(&table, &mut options, &selection, false)?.keys_only().stream();
-    options.warn_of_the_rest(out)?;
-    let mut count = 0;
-    while let Some(row) = cells::next(&mut rows, out).await? {
-        count += 1;
-        if count % interval == 0 {
-            out.line(format_args!("Current count: {count}, row: {}", row.key()))?;
-        }
-        if count % YIELD_ROWS == 0 {
-            tokio::task::yield_now().await;
-        }
-    }
-    out.footer(count)?;
-    Ok(Value::Integer(count as i128))
 }

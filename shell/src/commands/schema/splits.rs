@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 
 use widecol_client::SplitAlgorithm;
+use widecol_proto::key::unescape;
 use widecol_proto::limits::MAX_SPLIT_KEYS;
 use widecol_ruby::Value;
 
@@ -37,25 +38,6 @@ impl Regions {
             _ => refuse!("Give only one of SPLITS, SPLITS_FILE, and NUMREGIONS with SPLITALGO"),
         }))
     }
-}
-
-/// Turns `\xHH` back into a byte, so that a key can be copied from the shell's output into single quotes or a file.
-/// As in HBase, the digits must be in upper case, as they are printed.
-pub fn unescape(mut text: &[u8]) -> Vec<u8> {
-    let digit = |byte: &u8| b"0123456789ABCDEF".iter().position(|digit| digit == byte);
-    let mut bytes = Vec::new();
-    while let Some((&first, rest)) = text.split_first() {
-        if let [b'\\', b'x', high, low, after @ ..] = text
-            && let (Some(high), Some(low)) = (digit(high), digit(low))
-        {
-            bytes.push((high * 16 + low) as u8);
-            text = after;
-        } else {
-            bytes.push(first);
-            text = rest;
-        }
-    }
-    bytes
 }
 
 fn listed(keys: Argument) -> Result<Vec<Vec<u8>>> {

@@ -71,7 +71,7 @@ impl Gateway {
             rows_left: rows_left.unwrap_or(0),
             ..Resume::default()
         });
-        Ok(Page { rows: Vec::new(), packed: picker.finish(), resume })
+        Ok(Page { packed: picker.finish(), resume, ..Page::default() })
     }
 
     /// Some rows of the key's table, and where its others begin.

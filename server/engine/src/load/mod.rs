@@ -1,0 +1,7 @@
+//! What the sender of a bulk load needs: the form in which cells travel, and a reader of files that no region has open.
+
+mod part;
+mod stored;
+
+pub use part::{PART_BYTES, PartReader, PartWriter, SERVER_CLOCK};
+pub use stored::{StoredCells, StoredFiles};

@@ -1,0 +1,72 @@
+//! Reads the files that a manifest lists, without opening its region. Loading their cells elsewhere gives a region
+//! that answers as this one did, and goes on doing so: markers, TTLs and the order of arrival all travel.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use widecol_proto::Result;
+use widecol_proto::v1::{FamilySchema, KeyRange};
+use widecol_storage::manifest::{Manifest, StoredFile};
+
+use super::{PART_BYTES, PartWriter};
+use crate::Engine;
+use crate::hfile::{FileCursor, HFile};
+use crate::range_markers::RangeMarkers;
+use crate::read::{Merge, Source};
+
+pub struct StoredFiles {
+    pub engine: Arc<Engine>,
+    /// Where a file lies in the engine's storage.
+    pub name_of: fn(&StoredFile) -> String,
+}
+
+pub struct StoredCells {
+    merge: Merge,
+    family: String,
+    range: KeyRange,
+    /// The current row, while it has more cells.
+    row: Vec<u8>,
+    part: PartWriter,
+}
+
+impl StoredFiles {
+    fn file(&self, stored: &StoredFile) -> Arc<HFile> {
+        HFile::named(&self.engine, (self.name_of)(stored), stored.clone())
+    }
+
+    /// Checks every checksum of a file, and that it is the one described.
+    pub async fn verify(&self, stored: &StoredFile) -> Result<()> {
+        // What is cached may be of an earlier copy.
+        self.engine.cache.evict(&[stored.name()].into());
+        self.file(stored).verify().await
+    }
+
+    pub async fn cells(&self, manifest: &Manifest, family: &FamilySchema, range: &KeyRange) -> Result<StoredCells> {
+        let files = manifest.files.iter().filter(|file| file.family == family.id).map(|file| self.file(file));
+        let sources = files.filter(|file| file.overlaps(range)).map(|file| Source::File(FileCursor::new(file, false)));
+        let markers = RangeMarkers { flushed: manifest.range_markers.clone(), recent: Vec::new() };
+        let merge = Merge::over(sources.collect(), range, false, (markers.into(), manifest.flushed_sequence)).await?;
+        let (family, range) = (family.name.clone(), range.clone());
+        Ok(StoredCells { merge, family, range, row: Vec::new(), part: PartWriter::default() })
+    }
+}
+
+impl StoredCells {
+    pub async fn next_part(&mut self) -> Result<Option<Bytes>> {
+        while self.part.size_bytes() < PART_BYTES {
+            if self.row.is_empty() {
+                let Some(row) = self.merge.upcoming_row().filter(|row| self.range.contains(row)) else { break };
+                row.clone_into(&mut self.row);
+                self.merge.enter_row(&self.row);
+            }
+            if let Some(cell) = self.merge.cell() {
+                self.part.add(&self.row, self.family.as_bytes(), &cell);
+                self.merge.step().await?;
+            } else {
+                self.merge.leave_row(&self.row).await?;
+                self.row.clear();
+            }
+        }
+        Ok(Some(self.part.take()).filter(|part| !part.is_empty()))
+    }
+}

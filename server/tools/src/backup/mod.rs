@@ -1,0 +1,11 @@
+//! `widecol backup` and `widecol restore`. Layout: docs/formats/backup.md.
+//!
+//! Invariant: a backup's record is written last, when all of its files are there and have been checked. Without a record
+//! there is no backup.
+
+mod restore;
+mod save;
+mod vault;
+
+pub use restore::{RestoreArgs, restore};
+pub use save::{BackupArgs, backup};

@@ -1,0 +1,137 @@
+//! The place that holds backups: their records, and the HFiles that they share.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use prost::Message;
+use tempfile::TempDir;
+use widecol_engine::load::StoredFiles;
+use widecol_engine::{Engine, Metrics, Settings};
+use widecol_proto::Error;
+use widecol_proto::schema::{check_schema, check_table_name};
+use widecol_proto::v1::SnapshotContent;
+use widecol_storage::manifest::{Manifest, StoredFile};
+use widecol_storage::names::{CLUSTER_DIR, DATA_DIR};
+use widecol_storage::{Env, Executor, Random, Storage, SystemClock, record};
+use xxhash_rust::xxh3::xxh3_64;
+
+const RECORDS_DIR: &str = "backups";
+/// On the local disk, so that the blocks of a remote file are fetched many at a time.
+const DISK_CACHE_BYTES: u64 = 256 << 20;
+const INDEX_CACHE_BYTES: u64 = 32 << 20;
+
+pub struct Vault {
+    pub storage: Arc<dyn Storage>,
+    pub files: StoredFiles,
+    _cache: TempDir,
+}
+
+/// A snapshot's content, found to be well-formed.
+pub struct Backup {
+    pub content: SnapshotContent,
+    /// In key order, and covering all keys.
+    pub manifests: Vec<Manifest>,
+}
+
+/// Two clusters may have files of one name. What a file holds tells them apart.
+pub fn name_of(file: &StoredFile) -> String {
+    let digest = xxh3_64(&[&file.size_bytes.to_le_bytes()[..], &file.summary.encode_to_vec()].concat());
+    format!("{DATA_DIR}/{}-{}-{}-{digest:016x}", file.region, file.epoch, file.number)
+}
+
+impl Vault {
+    pub async fn open(url: &str) -> Result<Self> {
+        let cache = TempDir::new()?;
+        let storage = widecol_remote::open_any(url, cache.path(), DISK_CACHE_BYTES)?;
+        ensure!(
+            storage.list(CLUSTER_DIR).await?.is_empty(),
+            "{url} is the storage of a cluster: keep backups elsewhere"
+        );
+        let (clock, random) = (Arc::new(SystemClock), Random::from_entropy());
+        let env = Env { storage: storage.clone(), clock, random, executor: Executor::Inline };
+        // It only reads files.
+        let settings = Settings {
+            block_cache_bytes: INDEX_CACHE_BYTES,
+            memstores_bytes: 0,
+            wal_segment_bytes: 0,
+            max_cell_bytes: 0,
+            max_edit_bytes: 0,
+            nonce_bytes: 0,
+            disk_reserve_bytes: 0,
+            compaction_bytes_per_second: u64::MAX,
+            major_compaction_period: Duration::ZERO,
+        };
+        Ok(Self {
+            storage,
+            files: StoredFiles { engine: Engine::new(env, settings, Metrics::default()), name_of },
+            _cache: cache,
+        })
+    }
+
+    /// Does not create a directory that is missing.
+    pub async fn open_existing(url: &str) -> Result<Self> {
+        ensure!(!widecol_remote::is_directory(url) || Path::new(url).is_dir(), "there is no directory {url}");
+        Self::open(url).await
+    }
+
+    pub async fn names(&self) -> Result<Vec<String>> {
+        let entries = self.storage.list(RECORDS_DIR).await?;
+        let name = |entry: &widecol_storage::Entry| {
+            let hex = entry.name.strip_prefix(RECORDS_DIR)?.strip_prefix('/')?.replace('=', "\\x");
+            String::from_utf8(widecol_proto::key::unescape(hex.as_bytes()))
+                .ok()
+                .filter(|name| check_table_name(name).is_ok())
+        };
+        Ok(entries.iter().filter_map(name).collect())
+    }
+
+    pub async fn load(&self, name: &str) -> Result<Option<Backup>> {
+        let name = record_name(name);
+        let Some(bytes) = self.storage.get(&name).await? else { return Ok(None) };
+        Ok(Some(Backup::new(record::decode(&name, &bytes)?, &name)?))
+    }
+
+    pub async fn store(&self, name: &str, backup: &Backup) -> Result<()> {
+        let name = record_name(name);
+        // An interrupted run may have left it unfinished.
+        if self.storage.list_unfinished(RECORDS_DIR).await?.contains(&name) {
+            self.storage.delete(&name).await?;
+        }
+        Ok(self.storage.put(&name, record::encode(&name, &backup.content)).await?)
+    }
+}
+
+/// Every store takes it, and none takes it for an unfinished file, as it would `a.tmp`.
+fn record_name(snapshot: &str) -> String {
+    let plain = |byte: u8| match byte {
+        b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' | b'_' | b'-' => char::from(byte).to_string(),
+        _ => format!("={byte:02X}"),
+    };
+    format!("{RECORDS_DIR}/{}", snapshot.bytes().map(plain).collect::<String>())
+}
+
+impl Backup {
+    /// `origin` names it in an error.
+    pub fn new(content: SnapshotContent, origin: &str) -> Result<Self, Error> {
+        let decode = |bytes: &bytes::Bytes| {
+            Manifest::decode(bytes.clone()).map_err(|error| Error::damaged(origin, error))?.checked(origin)
+        };
+        let manifests = content.manifests.iter().map(decode).collect::<Result<Vec<_>, _>>()?;
+        let ends = [&[][..]].into_iter().chain(manifests.iter().map(|manifest| &manifest.range.end[..]));
+        let starts = manifests.iter().map(|manifest| &manifest.range.start[..]).chain([&[][..]]);
+        let has_inner_gap = manifests.iter().skip(1).any(|manifest| manifest.range.start.is_empty());
+        if manifests.is_empty() || has_inner_gap || !ends.eq(starts) {
+            return Err(Error::damaged(origin, "its regions leave a gap or overlap"));
+        }
+        check_schema(&content.schema.clone().unwrap_or_default()).map_err(|error| Error::damaged(origin, error))?;
+        Ok(Self { content, manifests })
+    }
+
+    /// Each once, though regions may share it, by its name in the vault.
+    pub fn files(&self) -> BTreeMap<String, &StoredFile> {
+        self.manifests.iter().flat_map(|manifest| &manifest.files).map(|file| (name_of(file), file)).collect()
+    }
+}

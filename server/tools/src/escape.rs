@@ -1,0 +1,72 @@
+//! Any bytes as text, and back: UTF-8 stays as it is, and the rest is written `\xHH`, as in the shell.
+
+use std::borrow::Cow;
+use std::fmt::Write;
+
+use bytes::Bytes;
+use widecol_proto::key::Escaped;
+
+/// A spreadsheet may run a field that begins with one of these.
+pub const FORMULA_STARTS: [char; 6] = ['=', '+', '-', '@', '\t', '\r'];
+
+pub fn looks_like_formula(text: &str) -> bool {
+    let is_number = || text.bytes().all(|byte| b"0123456789+-.eE".contains(&byte)) && text.parse::<f64>().is_ok();
+    text.trim_start_matches([' ', '\n']).starts_with(FORMULA_STARTS) && !is_number()
+}
+
+/// The result has no control character, and is no formula.
+pub fn escape(bytes: &[u8]) -> Cow<'_, str> {
+    let is_special = |c: char| c.is_control() || c == '\\';
+    if let Some(text) =
+        str::from_utf8(bytes).ok().filter(|text| !text.contains(is_special) && !looks_like_formula(text))
+    {
+        return text.into();
+    }
+    let mut text = String::with_capacity(2 * bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        for c in chunk.valid().chars() {
+            match is_special(c) {
+                true => _ = write!(text, "{}", Escaped(c.encode_utf8(&mut [0; 4]).as_bytes())),
+                false => text.push(c),
+            }
+        }
+        _ = write!(text, "{}", Escaped(chunk.invalid()));
+    }
+    if looks_like_formula(&text) {
+        text = format!("\\x{:02X}{}", text.as_bytes()[0], &text[1..]);
+    }
+    text.into()
+}
+
+#[inline]
+pub fn unescape(text: &[u8]) -> Cow<'_, [u8]> {
+    if text.contains(&b'\\') { widecol_proto::key::unescape(text).into() } else { text.into() }
+}
+
+/// For a flag that takes a row key.
+pub fn parse_key(text: &str) -> Result<Bytes, std::convert::Infallible> {
+    Ok(unescape(text.as_bytes()).into_owned().into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_stays_readable_and_all_bytes_come_back() {
+        let cases: [(&[u8], &str); 6] = [
+            ("Zoë, 東京".as_bytes(), "Zoë, 東京"),
+            (b"a\\x41\n\xff", r"a\x5Cx41\x0A\xFF"),
+            (b"=1+1", r"\x3D1+1"),
+            (b" @a", r"\x20@a"),
+            (b"-1.5e3", "-1.5e3"),
+            (b"", ""),
+        ];
+        for (bytes, text) in cases {
+            assert_eq!((&*escape(bytes), &*unescape(text.as_bytes())), (text, bytes));
+        }
+        for pair in (0..=u16::MAX).map(u16::to_be_bytes) {
+            assert_eq!(*unescape(escape(&pair).as_bytes()), pair);
+        }
+    }
+}

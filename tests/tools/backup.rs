@@ -1,0 +1,116 @@
+//! Backups: whole, incremental, checked, and never complete by mistake.
+
+use std::path::PathBuf;
+
+use super::{Desk, rows};
+use crate::cluster::store::Store;
+
+const TABLE: &str = "create_namespace 'n'
+    create 'n:t', {NAME => 'f', VERSIONS => 2, COMPRESSION => 'NONE'}, {NAME => 'g', KEEP_DELETED_CELLS => true}
+    alter 'n:t', COMPACTION_ENABLED => false
+    (100..299).each { |i| put 'n:t', \"r#{i}\", 'f:a', \"value #{i}\", 5 }
+    put 'n:t', 'r100', 'f:a', 'newer', 6; put 'n:t', 'r101', 'g:b', 'kept', 5
+    flush 'n:t'; split 'n:t', 'r200'
+    deleteall 'n:t', 'r101', 'g:b', 9; deleteall 'n:t', 'r102'; delete_range 'n:t', 'r150', 'r250'
+    put 'n:t', 'r160', 'f:a', 'after the range', 1
+    snapshot 'n:t', 's1'";
+
+fn files(desk: &Desk) -> Vec<PathBuf> {
+    let mut files =
+        Vec::from_iter(std::fs::read_dir(desk.path("vault/data")).unwrap().map(|entry| entry.unwrap().path()));
+    files.sort();
+    files
+}
+
+fn flip(path: &PathBuf, place: usize) {
+    let mut bytes = std::fs::read(path).unwrap();
+    bytes[place] ^= 1;
+    std::fs::write(path, bytes).unwrap();
+}
+
+/// `TEST_STORAGE` chooses where the backups go.
+#[tokio::test]
+async fn a_backup_sends_only_new_files_and_comes_back_in_another_cluster() {
+    let (mut source, mut other, store) = (Desk::new(&[]), Desk::new(&[]), Store::chosen());
+    let vault = store.url("vault");
+    (source.server.variables, other.server.variables) = (store.variables(), store.variables());
+    source.shell(TABLE);
+    let (ours, theirs) = (source.server.client().await, other.server.client().await);
+    let first = rows(&ours, "n:t").await;
+    assert!(source.run(&format!("backup s1 {vault}")).contains("and 0 were there already"));
+    source.shell("put 'n:t', 'z', 'f:a', 'later'; alter 'n:t', READONLY => true; snapshot 'n:t', 'é.tmp'");
+    let said = source.run(&format!("backup é.tmp {vault}"));
+    assert!(said.contains("sent 1 file with") && !said.contains("and 0 were"), "{said}");
+
+    other.run(&format!("restore é.tmp {vault}"));
+    other.run(&format!("restore s1 {vault} --table old"));
+    assert!(
+        first.len() == 100
+            && rows(&theirs, "old").await == first
+            && rows(&theirs, "n:t").await == rows(&ours, "n:t").await
+    );
+    assert_eq!(other.shell("describe 'n:t'").split("Took").next(), source.shell("describe 'n:t'").split("Took").next());
+    let old = theirs.table("old");
+    assert_eq!(old.get("r101").family("g").time_range(..9).await.unwrap().unwrap().value("g", "b").unwrap(), b"kept");
+    old.put("r102").set_at("f", "a", 7, "under the marker").await.unwrap();
+    assert_eq!(old.get("r102").await.unwrap(), None);
+    other.refuses(&format!("restore s1 {vault}"), &["table n:t exists already", "--table"]);
+    other.refuses(&format!("restore s9 {vault}"), &["no complete backup of s9", "é.tmp"]);
+
+    source.shell("delete_snapshot 's1'; snapshot 'n:t', 's1'");
+    source.refuses(&format!("backup s1 {vault}"), &["another snapshot named s1"]);
+    source.refuses("backup s9 vault", &["snapshot 's9' does not exist"]);
+    source.refuses(&format!("backup s1 {}", source.server.data().join("storage").display()), &["storage of a cluster"]);
+    source.refuses("restore s1 nowhere", &["no directory nowhere"]);
+}
+
+#[test]
+fn every_damaged_byte_of_a_backup_is_found_before_anything_is_restored() {
+    let desk = Desk::new(&[]);
+    desk.shell(TABLE);
+    desk.run("backup s1 vault");
+    for path in files(&desk).iter().chain([&desk.path("vault/backups/s1")]) {
+        let size = path.metadata().unwrap().len() as usize;
+        for place in (0..size).step_by(size / 12).chain((size.saturating_sub(600)..size).step_by(100)) {
+            flip(path, place);
+            desk.refuses("restore s1 vault --check", &[path.file_name().unwrap().to_str().unwrap(), "damaged"]);
+            flip(path, place);
+        }
+    }
+    flip(&files(&desk)[0], 10);
+    desk.refuses("restore s1 vault --table u", &["nothing was restored", "fails its checksum"]);
+    assert!(desk.shell("exists 'u'").contains("does not exist"));
+    assert!(desk.run("backup s1 vault").contains("sent 1 file"));
+    assert!(desk.run("restore s1 vault --check").contains("is whole"));
+}
+
+#[tokio::test]
+async fn an_interrupted_backup_is_none_and_an_interrupted_restore_says_so_and_both_carry_on() {
+    let desk = Desk::new(&[]);
+    desk.shell(TABLE);
+    let (last, _) = desk.server.files("storage/data").pop().unwrap();
+    flip(&last, 10);
+    desk.refuses("backup s1 vault --parallel 1", &["not complete", "fails its checksum"]);
+    desk.refuses("restore s1 vault --table u", &["no complete backup of s1; it has none"]);
+    flip(&last, 10);
+    // What a killed process would leave.
+    let cut = files(&desk).pop().unwrap();
+    std::fs::rename(&cut, format!("{}.tmp", cut.display())).unwrap();
+    std::fs::create_dir(desk.path("vault/backups")).unwrap();
+    desk.write("vault/backups/s1.tmp", "half");
+    assert!(desk.run("backup s1 vault").contains("sent 2 files"));
+
+    // Only the second region has a cell that is too large for this server.
+    desk.shell("put 'n:t', 'z', 'f:a', 'x' * 2000; snapshot 'n:t', 's2'");
+    desk.run("backup s2 vault");
+    let mut other = Desk::new(&["--max-cell-size", "1KiB"]);
+    let restore = format!("restore s2 {} --parallel 1", desk.path("vault").display());
+    other.refuses(&restore, &["table n:t is not complete", "max_cell_size"]);
+    assert!(other.shell("describe 'n:t'").contains("RESTORE_UNFINISHED"));
+    other.server.stop();
+    other.server.flags.clear();
+    other.server.restart();
+    other.run(&restore);
+    assert!(!other.shell("describe 'n:t'").contains("RESTORE_UNFINISHED"));
+    assert!(rows(&other.server.client().await, "n:t").await == rows(&desk.server.client().await, "n:t").await);
+}

@@ -1,0 +1,109 @@
+//! Copies between two sides, and the verifying that must find what differs.
+
+use std::process::Stdio;
+
+use widecol_client::{FamilySchema, Mutation, TableSchema};
+
+use super::{Desk, rows};
+use crate::hbase::peer::Hbase;
+use crate::support::eventually;
+
+/// Copies a table out to `far` and from there into another widecol, and then catches both up.
+async fn there_and_back(far: &str) {
+    let (first, last) = (Desk::new(&[]), Desk::new(&[]));
+    let (ours, theirs) = (first.server.client().await, last.server.client().await);
+    let (admin, table) = (ours.admin(), ours.table("n:t"));
+    admin.create_namespace("n").await.unwrap();
+    let schema = TableSchema::new("n:t")
+        .with_family(FamilySchema::new("f").with_versions(4))
+        .with_family(FamilySchema::new("g"));
+    admin.create_table(schema.with_attribute("OWNER_TEAM", "a")).split_keys([&b"r2"[..], b"r5\xff"]).await.unwrap();
+    let put =
+        |number: i64| Mutation::new(format!("r{}", number % 700)).set_at("f", [0, 255], number, number.to_be_bytes());
+    let wide =
+        (0..5000).fold(Mutation::new("wide"), |row, number: i64| row.set_at("g", number.to_string(), 7, vec![7; 1000]));
+    table.batch((0..2100).map(put).chain([wide])).await.into_result().unwrap();
+
+    let (out, back) = (format!("copy n:t --to {far}"), format!("copy --all --from {far}"));
+    assert!(first.run(&out).starts_with("n:t: copied 7,100 cells"));
+    assert!(last.run(&back).starts_with("n:t: copied 7,100 cells"));
+    assert_eq!(first.run(&format!("{out} --verify")), "n:t: the same on both sides, with 7,100 cells\n");
+    last.run(&format!("{back} --verify"));
+    assert!(rows(&theirs, "n:t").await == rows(&ours, "n:t").await);
+    let copied = theirs.admin().describe_table("n:t").await.unwrap();
+    assert_eq!(
+        (copied.schema().attribute("OWNER_TEAM"), copied.schema().families()[0].attribute("VERSIONS")),
+        (Some("a"), Some("4"))
+    );
+    assert_eq!(last.shell("get_splits 'n:t'").lines().skip(1).take(2).collect::<Vec<_>>(), ["r2", "r5\\xFF"]);
+    assert!(!first.path("widecol-copy.json").exists());
+
+    table.put("r1").set_at("f", [0, 255], 9000, "later").await.unwrap();
+    table.mutate(Mutation::new("r3").delete_row_up_to(9000)).await.unwrap();
+    table.mutate(Mutation::new("wide").delete_column_up_to("g", "4999", 9000)).await.unwrap();
+    table.put("s").set_at("g", "", 9000, "").await.unwrap();
+    let named = [
+        r"row 'r1' differs: 'f:\x00\xFF' at 9000 is only at the source",
+        "row 'r3' differs",
+        "row 's' differs",
+        "row 'wide' differs: 'g:4999' at 7 is only at the destination",
+        "differences in 4 rows",
+    ];
+    first.refuses(&format!("{out} --verify"), &named);
+    for (desk, copy) in [(&first, &out), (&last, &back)] {
+        assert!(desk.run(&format!("{copy} --since 8000")).starts_with("n:t: copied 2 cells and 3 deletes"));
+        desk.run(&format!("{copy} --verify"));
+    }
+
+    theirs.table("n:t").put("r699").set_at("f", [0, 255], 699, "planted").await.unwrap();
+    last.refuses(
+        &format!("{back} --verify"),
+        &["row 'r699' differs", "'planted' at the destination", "differences in 1 row,"],
+    );
+    last.refuses(&format!("copy absent --from {far}"), &["the source has no table 'absent'"]);
+}
+
+#[tokio::test]
+async fn a_copy_through_another_widecol_verifies_and_catches_up() {
+    there_and_back(&Desk::new(&[]).server.address).await;
+}
+
+#[tokio::test]
+#[ignore = "needs HBase"]
+async fn a_copy_to_hbase_and_back_verifies_and_catches_up() {
+    there_and_back(Hbase::start().address()).await;
+}
+
+#[tokio::test]
+async fn a_killed_copy_carries_on_and_a_scan_outlives_its_server_inside_a_row() {
+    let (mut source, destination) = (Desk::new(&[]), Desk::new(&[]));
+    source.shell("create 't', 'f', SPLITS => ['m']; put 't', 'a', 'f:q', 'v'");
+    destination.shell("create 't', 'f', SPLITS => ['m']");
+    let (ours, theirs) = (source.server.client().await, destination.server.client().await);
+    let cells = (0..20_000).map(|number: u32| Mutation::new("wide").set("f", number.to_be_bytes(), vec![1; 1000]));
+    ours.table("t").batch(cells).await.into_result().unwrap();
+
+    let copy = format!("copy t --from {}", source.server.address);
+    let mut first = destination.command(&copy).stdout(Stdio::null()).spawn().unwrap();
+    let has_begun = async || theirs.table("t").get("wide").exists().await.unwrap();
+    eventually("the wide row is begun", has_begun).await;
+    source.server.freeze();
+    let is_noted = async || std::fs::read_to_string(destination.path("widecol-copy.json")).unwrap().contains("[null,");
+    eventually("the first region is noted as done", is_noted).await;
+    first.kill().unwrap();
+    first.wait().unwrap();
+    source.server.thaw();
+    destination.refuses(&format!("{copy} --since 1"), &["other sides or times", "--checkpoint"]);
+
+    let pages = source.server.metric("requests_total{call=\"scan\"}");
+    let second = destination.command(&copy).stdout(Stdio::piped()).spawn().unwrap();
+    eventually("the wide row is begun again", async || {
+        source.server.metric("requests_total{call=\"scan\"}") > pages + 3
+    })
+    .await;
+    source.server.kill();
+    source.server.restart();
+    let said = String::from_utf8(second.wait_with_output().unwrap().stdout).unwrap();
+    assert!(said.starts_with("t: copied 20,000 cells"), "{said}");
+    assert!(destination.run(&format!("{copy} --verify")).contains("20,001 cells"));
+}
