@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::Stdio;
 
 use bytes::Bytes;
-use widecol_client::{Reason, Table};
+use widecol_client::{FamilySchema, Reason, Table};
 use widecol_engine::load::{PartWriter, SERVER_CLOCK};
 use widecol_proto::v1::LoadRequest;
 
@@ -112,6 +112,11 @@ async fn a_load_shows_only_when_it_is_attached_and_a_wrong_one_never() {
     table.load(attach).await.unwrap();
     assert_eq!(keys(&table).await.unwrap(), ["a", "b"]);
     assert_eq!(desk.server.files("storage/data").len(), 1);
+
+    let of_dropped_family = send(&table, part(&[("c", "f")])).await;
+    eventually("the part is being written", async || desk.server.files("storage/data").len() == 2).await;
+    client.admin().alter_table("t").set_family(FamilySchema::new("g")).drop_family("f").await.unwrap();
+    assert_eq!(table.load(of_dropped_family).await.unwrap_err().reason(), Reason::FamilyNotFound);
 
     client.admin().alter_table("t").set_attribute("READONLY", "true").await.unwrap();
     assert_eq!(table.load(LoadRequest::default()).await.unwrap_err().reason(), Reason::TableReadOnly);

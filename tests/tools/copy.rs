@@ -41,17 +41,19 @@ async fn there_and_back(far: &str) {
     table.put("r1").set_at("f", [0, 255], 9000, "later").await.unwrap();
     table.mutate(Mutation::new("r3").delete_row_up_to(9000)).await.unwrap();
     table.mutate(Mutation::new("wide").delete_column_up_to("g", "4999", 9000)).await.unwrap();
+    table.delete("r4").version("f", [0, 255], 4).await.unwrap();
     table.put("s").set_at("g", "", 9000, "").await.unwrap();
     let named = [
         r"row 'r1' differs: 'f:\x00\xFF' at 9000 is only at the source",
         "row 'r3' differs",
+        "row 'r4' differs",
         "row 's' differs",
         "row 'wide' differs: 'g:4999' at 7 is only at the destination",
-        "differences in 4 rows",
+        "differences in 5 rows",
     ];
     first.refuses(&format!("{out} --verify"), &named);
     for (desk, copy) in [(&first, &out), (&last, &back)] {
-        assert!(desk.run(&format!("{copy} --since 8000")).starts_with("n:t: copied 2 cells and 3 deletes"));
+        assert!(desk.run(&format!("{copy} --since 8000")).starts_with("n:t: copied 4 cells and 4 deletes"));
         desk.run(&format!("{copy} --verify"));
     }
 
@@ -93,7 +95,7 @@ async fn a_killed_copy_carries_on_and_a_scan_outlives_its_server_inside_a_row() 
     first.kill().unwrap();
     first.wait().unwrap();
     source.server.thaw();
-    destination.refuses(&format!("{copy} --since 1"), &["other sides or times", "--checkpoint"]);
+    destination.refuses(&format!("{copy} --since 1"), &["other sides, tables or times", "--checkpoint"]);
 
     let pages = source.server.metric("requests_total{call=\"scan\"}");
     let second = destination.command(&copy).stdout(Stdio::piped()).spawn().unwrap();

@@ -111,13 +111,13 @@ fn bytes_that_are_not_text_need_a_flag_and_a_failed_export_leaves_the_old_file()
 fn csv_for_a_spreadsheet_keeps_formulas_as_text() {
     let desk = Desk::new(&[]);
     desk.shell(
-        "create 't', '@f'; put 't', '=k', '@f:a', '-1.5'; put 't', 'b', '@f:a', '+1+2'; put 't', 'c', '@f:a', 'x;=1'",
+        "create 't', '@f'; put 't', '=k', '@f:a', '-1.5'; put 't', 'b', '@f:a', '+47'; put 't', 'c', '@f:a', 'x;=1'",
     );
-    let expected = "\u{feff}\"row_key\",\"'@f:a\"\r\n\"'=k\",\"-1.5\"\r\n\"b\",\"'+1+2\"\r\n\"c\",\"x;=1\"\r\n";
+    let expected = "\u{feff}\"row_key\",\"'@f:a\"\r\n\"'=k\",\"-1.5\"\r\n\"b\",\"'+47\"\r\n\"c\",\"x;'=1\"\r\n";
     assert_eq!(desk.run("export t --spreadsheet"), expected);
     let plain = desk.exits(0, "export t", b"");
-    assert_eq!(plain.out, "row_key,@f:a\n=k,-1.5\nb,+1+2\nc,x;=1\n");
-    assert!(plain.err.contains("3 fields for a formula; --spreadsheet"), "{}", plain.err);
+    assert_eq!(plain.out, "row_key,@f:a\n=k,-1.5\nb,+47\nc,x;=1\n");
+    assert!(plain.err.contains("4 fields for a formula; --spreadsheet"), "{}", plain.err);
 }
 
 #[test]

@@ -71,9 +71,10 @@ fn files_as_people_save_them_give_the_same_table() {
 #[test]
 fn a_file_that_could_mean_two_things_is_refused_with_the_flag_that_settles_it() {
     let desk = Desk::new(&[]);
-    let cases: [(&[u8], &str, &str, &str); 8] = [
+    let cases: [(&[u8], &str, &str, &str); 9] = [
         (b"id,a;id\n1,2;3\n", "could be ',' or ';'", "--delimiter ,", "row_key,f:a;id\n1,2;3\n"),
         (b"By,id\nid,a\n1,x\n", "line 1 or line 2", "--skip-lines 1", "row_key,f:a\n1,x\n"),
+        (b"ID,a\n1,x\nid,b\n2,y\n", "line 1 or line 3", "--skip-lines 2", "row_key,f:b\n2,y\n"),
         (b"id, a\n1, x\n", "spaces around", "--spaces trim", "row_key,f:a\n1,x\n"),
         (b"id,a\n1,Zo\xeb\n", "line 2: it is not UTF-8", "--encoding windows-1252", "row_key,f:a\n1,Zoë\n"),
         (b"id,a\n1,\"x\n2,y\n", "line 2: a quote is not closed", "--no-quotes", "row_key,f:a\n1,\"\"\"x\"\n2,y\n"),
@@ -94,6 +95,24 @@ fn a_file_that_could_mean_two_things_is_refused_with_the_flag_that_settles_it() 
     desk.refuses_file("a.csv", CLEAN, "--key ID --family f", &["'ID'", "'id', 'name', 'zip'"]);
     desk.refuses_file("a.csv", CLEAN, "--key id", &["--family"]);
     desk.refuses_file("a.csv", CLEAN, "--columns HBASE_ROW_KEY,f:name,f:zip", &["may be a header", "--skip-lines 1"]);
+    desk.refuses_file(
+        "a.csv",
+        "id, a\n1, \"x\"\n",
+        "--key id --family f --spaces trim",
+        &["line 2", "follows a space"],
+    );
+    desk.refuses_file(
+        "a.csv",
+        "\u{feff}id,a\n1,x\n".repeat(2),
+        "--key id --family f",
+        &["line 3: it repeats the header"],
+    );
+    desk.refuses_file(
+        "a.csv",
+        b"id,a\n1,\x81 \n",
+        "--key id --family f --encoding shift_jis",
+        &["line 2", "--encoding"],
+    );
     desk.refuses_file("a.json", "[\n{\"id\": 1}\n]", "--key id", &["one JSON document"]);
     desk.refuses_file("a.xlsx", "PK\x03\x04", "--key id", &["save it as CSV"]);
     desk.refuses_file("a.gz", &gzip(CLEAN.as_bytes())[..30], "--key id", &["gzip is damaged or cut off"]);

@@ -98,9 +98,10 @@ impl Aggregate {
 
 /// Has the scan read the aggregate's cells and, where that changes no answer, nothing else.
 fn select(aggregate: &v1::Aggregate, scan: &mut ScanRequest) {
+    let has_limit = scan.limit > 0 && (scan.start_row.is_empty() || scan.start_row != scan.stop_row);
     let selection = scan.selection.get_or_insert_default();
     let others_matter =
-        selection.filter.is_some() || selection.column_offset > 0 || selection.column_limit.is_some() || scan.limit > 0;
+        selection.filter.is_some() || selection.column_offset > 0 || selection.column_limit.is_some() || has_limit;
     let has_family = selection.families.iter().any(|entry| entry.family == aggregate.family);
     if selection.families.is_empty() && others_matter {
         // It changes nothing, but that an unknown family is refused.

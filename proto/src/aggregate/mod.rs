@@ -74,7 +74,7 @@ impl Tally {
     }
 
     pub fn on_wire(self, prefix: Vec<u8>) -> Group {
-        let texts = self.numbers.map(|Numbers { sum, min, max }| [sum, min, max].map(|number| number.to_string()));
+        let texts = self.numbers.map(|Numbers { sum, min, max }| [sum, min, max].map(|number| number.on_wire()));
         let [sum, min, max] = texts.unwrap_or_default();
         Group { prefix: prefix.into(), count: self.count, sum, min, max }
     }
@@ -116,9 +116,9 @@ mod tests {
             page.iter().for_each(|value| part.add(Number::read(value, format).unwrap()));
             whole.merge(Tally::from_wire(&part.on_wire(Vec::new()), format).unwrap());
         }
-        let Group { count, sum, min, max, .. } = whole.on_wire(Vec::new());
-        assert_eq!(count, values.len() as u64);
-        [sum, min, max]
+        let Numbers { sum, min, max } = whole.numbers.unwrap();
+        assert_eq!(whole.count, values.len() as u64);
+        [sum, min, max].map(|number| number.to_string())
     }
 
     #[test]
@@ -139,6 +139,14 @@ mod tests {
         let [nan, low, high] = [f64::NAN, -1.5, f64::INFINITY].map(f64::to_be_bytes);
         assert_eq!(tally(NumberFormat::Double, &[&nan, &low, &high]), ["NaN", "-1.5", "inf"]);
         assert_eq!(tally(NumberFormat::Float, &[&0.25f32.to_be_bytes()]), ["0.25"; 3]);
+    }
+
+    #[test]
+    fn a_number_is_formatted_as_numbers_are_and_stays_short_on_the_wire() {
+        let [plain, huge] =
+            [&b"-1234.567"[..], b"1e350"].map(|text| Number::read(text, NumberFormat::Decimal).unwrap());
+        assert_eq!(format!("{plain:.2}|{plain:10.0}|{:.1}", Number::Float(0.26)), "-1234.57|     -1235|0.3");
+        assert_eq!([huge.on_wire(), Number::Float(5e-324).on_wire()], ["1e350", "5e-324"]);
     }
 
     #[test]

@@ -2,14 +2,14 @@
 
 use std::fmt;
 
-use bigdecimal::BigDecimal;
+use bigdecimal::{BigDecimal, RoundingMode};
 
 use crate::v1::NumberFormat;
 
 /// Bounds a value's characters and its exponent, and so the work that it causes. Every double can be written.
 const MAX_DIGITS: usize = 350;
 /// A sum's digits: on each side of the point, those of a value and of its exponent, and then those of the count.
-const MAX_SUM_DIGITS: usize = 4 * MAX_DIGITS + 30;
+const MAX_SUM_DIGITS: usize = 4 * MAX_DIGITS + 40;
 /// So many always fit into an `i128`.
 const SMALL_DIGITS: usize = 38;
 
@@ -39,6 +39,16 @@ impl Number {
             NumberFormat::Double => Self::Float(f64::from_be_bytes(value.try_into().ok()?)),
             NumberFormat::Float => Self::Float(f32::from_be_bytes(value.try_into().ok()?).into()),
         })
+    }
+
+    /// A short value with a large exponent must not swell.
+    pub(super) fn on_wire(&self) -> String {
+        let plain = self.to_string();
+        match self.exact() {
+            _ if plain.len() <= SMALL_DIGITS => plain,
+            Some(exact) => exact.normalized().to_scientific_notation(),
+            None => format!("{:e}", self.to_f64()),
+        }
     }
 
     pub(super) fn from_wire(text: &str, format: NumberFormat) -> Option<Self> {
@@ -131,12 +141,12 @@ impl Number {
     }
 }
 
-/// With no exponent, and no zero that could be left out.
+/// With no exponent and, unless a precision is given, no zero that could be left out.
 impl fmt::Display for Number {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.exact() {
-            Some(exact) => f.pad(&exact.normalized().to_plain_string()),
-            None => f.pad(&self.to_f64().to_string()),
-        }
+        let Some(exact) = self.exact() else { return self.to_f64().fmt(f) };
+        let rounded = |places: usize| exact.with_scale_round(places as i64, RoundingMode::HalfEven);
+        let text = f.precision().map_or_else(|| exact.normalized(), rounded).to_plain_string();
+        f.pad_integral(!text.starts_with('-'), "", text.trim_start_matches('-'))
     }
 }

@@ -107,3 +107,33 @@ async fn an_increment_does_not_carry_a_value_past_a_range_delete() {
     assert_eq!((overtaken.unwrap_err().code(), deleted), (ErrorCode::Busy, Ok(())));
     assert_eq!(count(&host.mutate(&add).await.unwrap().cells[0].value), 1);
 }
+
+/// Whichever comes first, the loaded value is the one that stays.
+#[tokio::test(start_paused = true)]
+async fn a_conditional_write_cannot_miss_a_load_and_yet_follow_it() {
+    for delay in 0..60 {
+        let host = Host::start(delay, Settings { block_cache_bytes: 0, ..settings() }, &["f"]).await;
+        // Each file makes the condition's read longer.
+        for _ in 0..10 {
+            host.mutate(&mutation("r", [put_step("f", "q", "old")])).await.unwrap();
+            host.flush().await.unwrap();
+        }
+        let replace = async {
+            for _ in 0..delay {
+                tokio::task::yield_now().await;
+            }
+            let request =
+                MutateRequest { condition: equals("f", "q", "old"), ..mutation("r", [put_step("f", "q", "replaced")]) };
+            while let Err(error) = host.mutate(&request).await {
+                assert_eq!(error.code(), ErrorCode::Busy);
+            }
+        };
+        let puts = [mutation("r", [put_step("f", "q", "loaded")])];
+        tokio::join!(host.load(&puts), replace).0.unwrap();
+        assert_eq!(
+            host.scan(&ScanRequest::default()).await.unwrap()[0].cells[0].value,
+            "loaded",
+            "after {delay} turns"
+        );
+    }
+}

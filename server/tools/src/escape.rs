@@ -7,10 +7,15 @@ use bytes::Bytes;
 use widecol_proto::key::Escaped;
 
 /// A spreadsheet may run a field that begins with one of these.
-pub const FORMULA_STARTS: [char; 6] = ['=', '+', '-', '@', '\t', '\r'];
+const FORMULA_STARTS: [char; 6] = ['=', '+', '-', '@', '\t', '\r'];
 
+/// A negative number is none. One with a plus, as a telephone's, would lose that.
 pub fn looks_like_formula(text: &str) -> bool {
-    let is_number = || text.bytes().all(|byte| b"0123456789+-.eE".contains(&byte)) && text.parse::<f64>().is_ok();
+    let is_number = || {
+        text.starts_with('-')
+            && text.bytes().all(|byte| b"0123456789+-.eE".contains(&byte))
+            && text.parse::<f64>().is_ok()
+    };
     text.trim_start_matches([' ', '\n']).starts_with(FORMULA_STARTS) && !is_number()
 }
 

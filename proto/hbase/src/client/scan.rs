@@ -52,13 +52,21 @@ struct TableScan<'a> {
     region: Option<(Arc<Location>, RegionScan)>,
     /// If rows come in pieces, the last that was given.
     last_piece: Option<Row>,
+    /// Whether the scanner is new, and has yet to pass that piece.
+    is_repeating: bool,
 }
 
 impl Table {
     /// Gives the rows as their replies bring them. With `cells_per_result` they come in pieces.
     pub fn scan(&self, scan: Scan, limit: Option<u32>) -> impl Stream<Item = Result<Vec<Row>>> {
-        let scan =
-            Box::new(TableScan { table: self, rest: Some(scan), rows_left: limit, region: None, last_piece: None });
+        let scan = Box::new(TableScan {
+            table: self,
+            rest: Some(scan),
+            rows_left: limit,
+            region: None,
+            last_piece: None,
+            is_repeating: false,
+        });
         stream::try_unfold(scan, |mut scan| async {
             let mut patience = Patience::new();
             loop {
@@ -78,6 +86,7 @@ impl TableScan<'_> {
                 Some(open) => open,
                 None => {
                     let (location, connection) = self.table.route(&rest.start_row).await?;
+                    self.is_repeating = self.last_piece.is_some();
                     let region = RegionScan::new(connection, location.region.clone(), rest.clone());
                     (location, region)
                 }
@@ -86,8 +95,16 @@ impl TableScan<'_> {
                 region.next_rows(self.rows_left).await.inspect_err(|error| self.table.distrust(&location, error))?;
             if let Some(mut rows) = rows {
                 let is_in_pieces = rest.cells_per_result.is_some();
-                if is_in_pieces {
+                if self.is_repeating {
                     self.last_piece.iter().try_for_each(|given| drop_up_to(given, &mut rows))?;
+                    self.is_repeating = rows.is_empty();
+                }
+                // That is no progress, so it must not renew the caller's patience.
+                if self.is_repeating {
+                    self.region = Some((location, region));
+                    continue;
+                }
+                if is_in_pieces {
                     self.last_piece = rows.last().cloned().or(self.last_piece.take());
                 }
                 if let Some(last) = rows.last().and_then(Row::key) {
@@ -97,6 +114,7 @@ impl TableScan<'_> {
                 self.region = Some((location, region));
                 return Ok(Some(rows));
             }
+            self.last_piece = None;
             let end = location.range.end.clone();
             let goes_on = !end.is_empty() && (rest.stop_row.is_empty() || end < rest.stop_row);
             self.rest = goes_on.then(|| Scan { start_row: end, includes_start: true, ..rest.clone() });

@@ -54,7 +54,11 @@ impl Region {
         self.flush_frozen(&mut frozen, Vec::new()).await?;
         {
             let mut writer = self.writer.lock();
-            self.admit(&writer, &self.view.load(), None)?;
+            let view = self.view.load();
+            self.admit(&writer, &view, None)?;
+            if files.iter().any(|file| view.store_by_id(file.stored.family).is_none()) {
+                return Err(Error::new(ErrorCode::FamilyNotFound, "a family was dropped while it was being loaded"));
+            }
             if writer.last_sequence.saturating_add(last_sequence) > MAX_SEQUENCE / 2 {
                 return Err(Error::new(ErrorCode::LimitExceeded, "the load's sequence numbers are too high"));
             }

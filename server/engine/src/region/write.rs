@@ -112,7 +112,8 @@ impl Region {
     async fn read_and_mutate(&self, request: &MutateRequest) -> Result<MutateResponse> {
         let (row_lock, now_ms) = {
             let mut writer = self.writer_when_unlocked(&request.row).await;
-            writer.locked_rows.insert(request.row.clone(), false);
+            let is_overtaken = writer.is_attaching;
+            writer.locked_rows.insert(request.row.clone(), is_overtaken);
             (RowLock { region: self, row: &request.row }, self.tick(&writer))
         };
         let resolved = self.resolve(request, now_ms).await;

@@ -16,9 +16,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use indicatif::ProgressBar;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
-use widecol_client::{Client, ErrorKind, Table};
+use widecol_client::{Client, ErrorKind, Reason, Table};
 use widecol_proto::key::Quoted;
-use widecol_proto::v1::{KeyRange, LoadRequest};
+use widecol_proto::v1::{KeyRange, LoadRequest, LoadResponse};
 
 pub use sorter::{Sorted, Sorter};
 
@@ -57,7 +57,7 @@ impl Loader<'_> {
         // An attempt that seems to have failed may have been attached. The next must not add a version of each cell.
         let (mut clock_ms, mut attempts) = (None, 0);
         loop {
-            let begun = self.table.load(LoadRequest { row: start.clone(), clock_ms, ..LoadRequest::default() }).await?;
+            let begun = self.begin(LoadRequest { row: start.clone(), clock_ms, ..LoadRequest::default() }).await?;
             clock_ms = Some(begun.clock_ms);
             let is_last = begun.end_row.is_empty() || (!end.is_empty() && end <= begun.end_row);
             let range = KeyRange { start: start.clone(), end: if is_last { end.clone() } else { begun.end_row } };
@@ -75,6 +75,19 @@ impl Loader<'_> {
                 }
             }
         }
+    }
+
+    /// A server takes only so many loads at once, and each of the others may outlast the client's timeout.
+    async fn begin(&self, request: LoadRequest) -> Result<LoadResponse> {
+        for _ in 1..MAX_ATTEMPTS {
+            match self.table.load(request.clone()).await {
+                Err(error) if error.reason() == Reason::Busy => {
+                    self.bar.suspend(|| eprintln!("still waiting: {error}"))
+                }
+                begun => return Ok(begun?),
+            }
+        }
+        Ok(self.table.load(request).await?)
     }
 
     async fn attempt(&self, load: u64, range: &KeyRange, sent_bytes: &mut u64) -> Result<()> {

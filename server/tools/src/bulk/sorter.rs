@@ -39,6 +39,7 @@ struct Spiller {
     runs: Vec<Run>,
     spills: usize,
     fan_in: usize,
+    merge_bytes: usize,
     buffer: Buffer,
 }
 
@@ -57,8 +58,11 @@ pub struct Sorted {
 }
 
 impl Sorter {
-    pub fn new(memory_bytes: usize, directory: PathBuf) -> Self {
-        let spiller = Spiller { directory, runs: Vec::new(), spills: 0, fan_in: FAN_IN, buffer: Buffer::default() };
+    /// So many `merges` of its cells may run at once in the end.
+    pub fn new(memory_bytes: usize, merges: u16, directory: PathBuf) -> Self {
+        let merge_bytes = memory_bytes / usize::from(merges).max(2);
+        let spiller =
+            Spiller { directory, runs: Vec::new(), spills: 0, fan_in: FAN_IN, merge_bytes, buffer: Buffer::default() };
         Self {
             buffer: Buffer::default(),
             buffer_bytes: memory_bytes / 2,
@@ -91,7 +95,11 @@ impl Sorter {
 
     pub fn finish(mut self) -> Result<Sorted> {
         self.spill()?;
-        Ok(Sorted { runs: self.idle_spiller()?.runs, samples: self.samples })
+        let mut spiller = self.idle_spiller()?;
+        (self.buffer, spiller.buffer) = Default::default();
+        let runs = std::mem::take(&mut spiller.runs);
+        let runs = spiller.merged(runs, |runs| runs.len() <= spiller.runs_at_once(runs))?;
+        Ok(Sorted { runs, samples: self.samples })
     }
 }
 
@@ -101,13 +109,32 @@ impl Spiller {
         self.spills += 1;
         let mut count = self.spills;
         while count.is_multiple_of(self.fan_in) {
-            let (inputs, mut output) =
-                (self.runs.split_off(self.runs.len() - self.fan_in), RunWriter::new(&self.directory)?);
-            merge(&inputs, &KeyRange::default(), |cell| output.add(|part| part.copy(cell)).map(Continue))?;
-            self.runs.push(output.finish()?);
+            let inputs = self.runs.split_off(self.runs.len() - self.fan_in);
+            let output = self.merged(inputs, |runs| runs.len() == 1)?;
+            self.runs.extend(output);
             count /= self.fan_in;
         }
         Ok(())
+    }
+
+    /// Merges neighbours until there are `few_enough`. A merge holds a chunk of each, which is as large as its largest cell.
+    fn merged(&self, mut runs: Vec<Run>, few_enough: impl Fn(&[Run]) -> bool) -> Result<Vec<Run>> {
+        while runs.len() > 1 && !few_enough(&runs) {
+            let (at_once, mut outputs) = (self.runs_at_once(&runs), Vec::new());
+            while !runs.is_empty() {
+                let (inputs, mut output) =
+                    (Vec::from_iter(runs.drain(..at_once.min(runs.len()))), RunWriter::new(&self.directory)?);
+                merge(&inputs, &KeyRange::default(), |cell| output.add(|part| part.copy(cell)).map(Continue))?;
+                outputs.push(output.finish()?);
+            }
+            runs = outputs;
+        }
+        Ok(runs)
+    }
+
+    fn runs_at_once(&self, runs: &[Run]) -> usize {
+        let largest_bytes = runs.iter().flat_map(|run| &run.chunks).map(|chunk| chunk.size_bytes).max().unwrap_or(1);
+        (self.merge_bytes / largest_bytes).max(2)
     }
 }
 
@@ -222,7 +249,7 @@ mod tests {
     fn any_range_comes_in_order_with_the_last_of_equal_cells_however_little_memory_there_is() {
         for (seed, memory_bytes) in [(0, 20_000), (1, 300_000), (2, 1 << 30)] {
             let (mut random, mut model) = (StdRng::seed_from_u64(seed), BTreeMap::new());
-            let mut sorter = Sorter::new(memory_bytes, std::env::temp_dir());
+            let mut sorter = Sorter::new(memory_bytes, 1, std::env::temp_dir());
             sorter.spiller.as_mut().unwrap().fan_in = 3;
             for number in 0..6000 {
                 let endings = ["", "\0", "-a-long-part-that-is-shared-1", "-a-long-part-that-is-shared-2"];

@@ -1,6 +1,9 @@
 //! The scans of a copy. Rows come in pieces, so that one of any width takes little memory.
 
-use widecol_hbase::wire::{Pair, Scan, TimeRange};
+use bytes::Bytes;
+use prost::Message;
+use widecol_hbase::names::FILTER_PACKAGE;
+use widecol_hbase::wire::{Flag, Get, Pair, Scan, TimeRange};
 use widecol_proto::v1::KeyRange;
 
 use crate::times::Times;
@@ -20,7 +23,25 @@ pub fn versions(range: &KeyRange, times: &Times) -> Scan {
     }
 }
 
-/// Of all that is stored, the delete markers among it.
-pub fn raw(range: &KeyRange, times: &Times) -> Scan {
-    Scan { attributes: vec![Pair { name: "_raw_".into(), value: vec![0xff].into() }], ..versions(range, times) }
+/// Of the keys of all that is stored, the delete markers among it. Old ones too: the delete of one version has that
+/// version's timestamp, whenever it was made.
+pub fn raw_keys(range: &KeyRange, times: &Times) -> Scan {
+    let filter =
+        Pair { name: format!("{FILTER_PACKAGE}KeyOnlyFilter").into(), value: Flag::default().encode_to_vec().into() };
+    Scan {
+        attributes: vec![Pair { name: "_raw_".into(), value: vec![0xff].into() }],
+        filter: Some(filter),
+        time_range: Some(TimeRange { min: 0, end: times.range().end }),
+        ..versions(range, times)
+    }
+}
+
+/// Of every version of a row that is older than `times`.
+pub fn older_versions(row: Bytes, times: &Times) -> Get {
+    Get {
+        row,
+        time_range: Some(TimeRange { min: 0, end: times.range().start }),
+        versions: i32::MAX as u32,
+        ..Get::default()
+    }
 }

@@ -28,6 +28,7 @@ struct State {
 struct Identity {
     from: Vec<String>,
     to: Vec<String>,
+    tables: Vec<String>,
     times: Range<i64>,
 }
 
@@ -36,15 +37,15 @@ fn as_text(range: &KeyRange) -> [String; 2] {
 }
 
 impl Checkpoint {
-    pub fn open(path: PathBuf, from: &[String], to: &[String], times: Range<i64>) -> Result<Self> {
-        let copy = Identity { from: from.into(), to: to.into(), times };
+    pub fn open(path: PathBuf, from: &[String], to: &[String], tables: &[String], times: Range<i64>) -> Result<Self> {
+        let copy = Identity { from: from.into(), to: to.into(), tables: tables.into(), times };
         let advice =
             || format!("cannot use the checkpoint {}: delete it, or name another with --checkpoint", path.display());
         let state = match std::fs::read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => State { copy, left: BTreeMap::new() },
             bytes => {
                 let state: State = serde_json::from_slice(&bytes.with_context(advice)?).with_context(advice)?;
-                ensure!(state.copy == copy, "{}; it is of a copy with other sides or times", advice());
+                ensure!(state.copy == copy, "{}; it is of a copy with other sides, tables or times", advice());
                 eprintln!("carrying on from the checkpoint {}", path.display());
                 state
             }

@@ -74,7 +74,7 @@ pub async fn run(args: Args) -> Result<()> {
         return Ok(());
     }
 
-    let checkpoint = checkpoint::Checkpoint::open(args.checkpoint.clone(), from, to, args.times.range())?;
+    let checkpoint = checkpoint::Checkpoint::open(args.checkpoint.clone(), from, to, &args.tables, args.times.range())?;
     for schema in schemas {
         let table = schema.name.text();
         let outcome = transfer::copy(&sides, schema, &checkpoint).await;

@@ -1,6 +1,6 @@
 //! Gives the destination a table like the source's.
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result};
 use widecol_hbase::wire::{Namespace, Pair, TableSchema};
 use widecol_proto::key::Quoted;
 use widecol_proto::v1::KeyRange;
@@ -11,10 +11,25 @@ use crate::progress::counted;
 /// A table that lacks a family is an error.
 pub async fn is_there(sides: &Sides, schema: &TableSchema) -> Result<bool> {
     let Some(existing) = sides.destination.schema(&schema.name.text()).await? else { return Ok(false) };
-    match schema.families.iter().find(|family| existing.families.iter().all(|other| other.name != family.name)) {
-        Some(family) => bail!("the destination has the table, but not its family {}", Quoted(&family.name)),
-        None => Ok(true),
+    for family in &schema.families {
+        let (table, name) = (schema.name.text(), Quoted(&family.name));
+        let other = existing.families.iter().find(|other| other.name == family.name);
+        let other = other.with_context(|| format!("the destination has the table, but not its family {name}"))?;
+        for (attribute, default) in [("VERSIONS", 1), ("TTL", u64::from(i32::MAX as u32))] {
+            let [ours, theirs] =
+                [family, other].map(|family| number_in(&family.attributes, attribute).unwrap_or(default));
+            if theirs < ours {
+                eprintln!(
+                    "{table}: family {name} has {attribute} {theirs} instead of {ours} at the destination, and keeps less"
+                );
+            }
+        }
     }
+    Ok(true)
+}
+
+fn number_in(attributes: &[Pair], name: &str) -> Option<u64> {
+    str::from_utf8(&attributes.iter().find(|attribute| attribute.name == name)?.value).ok()?.parse().ok()
 }
 
 pub async fn create(sides: &Sides, mut schema: TableSchema, regions: &[KeyRange]) -> Result<()> {

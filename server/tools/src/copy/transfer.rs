@@ -21,6 +21,7 @@ use crate::progress::{self, counted};
 const SAVE_PERIOD: Duration = Duration::from_secs(1);
 /// HBase warns of larger batches, and may be set to refuse them.
 const MAX_BATCH_ROWS: usize = 2000;
+const MAX_BATCH_GETS: usize = 100;
 
 struct Transfer<'a> {
     sides: &'a Sides,
@@ -44,6 +45,9 @@ pub async fn copy(sides: &Sides, schema: TableSchema, checkpoint: &Checkpoint) -
         schema::create(sides, schema, &regions).await?;
     }
     let left = checkpoint.begin(&name, &regions);
+    if left.is_empty() {
+        eprintln!("{name}: the checkpoint has it as done; delete that file to copy it again");
+    }
     let bar = progress::of_regions(&name, left.len());
     let transfer = Transfer { sides, name, source, destination, checkpoint, cells: 0.into(), markers: 0.into(), bar };
     let copy_range = |(number, range)| transfer.copy_range(number, range);
@@ -65,21 +69,12 @@ impl Transfer<'_> {
     async fn copy_range(&self, number: usize, mut range: KeyRange) -> Result<()> {
         // The deletes go first, so that a put which came after one in the same millisecond is not lost.
         if self.sides.times.since.is_some() {
-            let mut replies = pin!(self.source.scan(cells::raw(&range, &self.sides.times), None));
-            while let Some(pieces) = replies.try_next().await? {
-                let markers = pieces.into_iter().map(markers_of).collect::<Result<Vec<_>>>()?;
-                self.write(
-                    markers.into_iter().flatten().map(|(row, cells)| Action::Delete(row, cells)).collect(),
-                    &self.markers,
-                )
-                .await?;
-            }
+            self.copy_deletes(&range).await?;
         }
         let mut replies = pin!(self.source.scan(cells::versions(&range, &self.sides.times), None));
         let mut next = replies.try_next().await?;
         while let Some(pieces) = next {
             let last_row = pieces.last().and_then(Row::key).map(Bytes::copy_from_slice);
-            let put = |piece: Row| Some(Action::Put(Bytes::copy_from_slice(piece.key()?), piece.into_block()));
             let written = self.write(pieces.into_iter().filter_map(put).collect(), &self.cells);
             ((), next) = tokio::try_join!(written, async { Ok(replies.try_next().await?) })?;
             // That row may have more pieces.
@@ -89,6 +84,27 @@ impl Transfer<'_> {
         }
         self.checkpoint.advance(&self.name, number, None);
         self.bar.inc(1);
+        Ok(())
+    }
+
+    async fn copy_deletes(&self, range: &KeyRange) -> Result<()> {
+        let times = &self.sides.times;
+        let mut replies = pin!(self.source.scan(cells::raw_keys(range, times), None));
+        while let Some(pieces) = replies.try_next().await? {
+            let (mut deletes, mut gets) = (Vec::new(), Vec::new());
+            for (row, markers) in
+                pieces.into_iter().map(markers_of).filter_map(Result::transpose).collect::<Result<Vec<_>>>()?
+            {
+                let has_old_marker = markers.cells().flatten().any(|marker| marker.timestamp < times.range().start);
+                gets.extend(has_old_marker.then(|| Action::Get(cells::older_versions(row.clone(), times))));
+                deletes.push(Action::Delete(row, markers));
+            }
+            self.write(deletes, &self.markers).await?;
+            // An older cell that came after its marker has outlived it at the source, and has just been deleted.
+            for gets in gets.chunks(MAX_BATCH_GETS) {
+                self.write(self.source.run_all(gets).await?.into_iter().filter_map(put).collect(), &self.cells).await?;
+            }
+        }
         Ok(())
     }
 
@@ -102,6 +118,10 @@ impl Transfer<'_> {
         count.fetch_add(actions.iter().map(cells).sum::<usize>() as u64, Relaxed);
         Ok(())
     }
+}
+
+fn put(piece: Row) -> Option<Action> {
+    Some(Action::Put(Bytes::copy_from_slice(piece.key()?), piece.into_block()))
 }
 
 /// The piece's row and its delete markers, if it has any.

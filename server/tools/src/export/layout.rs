@@ -16,7 +16,8 @@ use crate::format::{CELL_COLUMNS, Format, KEY_COLUMN};
 use crate::progress;
 
 const MAX_COLUMNS: usize = 10_000;
-const PIECE_CELLS: usize = 1024;
+/// Few, as each may be large.
+const PIECE_CELLS: usize = 64;
 
 #[derive(Clone)]
 pub enum Field<'a> {
@@ -101,8 +102,7 @@ impl Layout {
     pub(super) fn encode(&self, row: &Row, encoder: &mut dyn Encoder) -> Result<u64> {
         let Self::Rows { columns, escapes } = self else {
             for cell in row {
-                let (family, timestamp) =
-                    (Field::Text(escape(cell.family().as_bytes())), Field::Integer(cell.timestamp()));
+                let (family, timestamp) = (Field::Bytes(cell.family().as_bytes()), Field::Integer(cell.timestamp()));
                 let [key, qualifier, value] = [row.key(), cell.qualifier(), cell.value()].map(Field::Bytes);
                 let [a, b, c, d, e] = CELL_COLUMNS;
                 encoder.add(&[(a, key), (b, family), (c, qualifier), (d, timestamp), (e, value)])?;
@@ -149,7 +149,9 @@ fn text_of(bytes: &[u8], escapes: bool) -> Result<Cow<'_, str>> {
 }
 
 fn name_of(family: &str, qualifier: &[u8], escapes: bool) -> Result<String> {
-    Ok(text_of(&[family.as_bytes(), qualifier].join(&b':'), escapes).context("a column's name")?.into_owned())
+    let name = text_of(&[family.as_bytes(), qualifier].join(&b':'), escapes).context("a column's name")?.into_owned();
+    // An import trims names, and takes one with spaces for a heading.
+    Ok(if escapes { name.replace(' ', r"\x20") } else { name })
 }
 
 async fn discover(args: &Args, table: &Table, ranges: &[KeyRange]) -> Result<BTreeSet<(String, Vec<u8>)>> {

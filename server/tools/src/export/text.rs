@@ -36,7 +36,6 @@ impl TextEncoder {
         let mut dialect = WriterBuilder::new();
         dialect.delimiter(if format == Format::Tsv { b'\t' } else { b',' });
         if args.spreadsheet {
-            // A spreadsheet that expects semicolons would otherwise begin a field at each.
             dialect.quote_style(QuoteStyle::Always).terminator(Terminator::CRLF);
         }
         let block = match format {
@@ -66,14 +65,19 @@ fn text_of<'a>(field: &'a Field) -> Cow<'a, str> {
     }
 }
 
+fn as_plain_text(text: &str) -> String {
+    if looks_like_formula(text) { format!("'{text}") } else { text.into() }
+}
+
 impl Encoder for TextEncoder {
     fn add(&mut self, record: &[(&str, Field)]) -> Result<()> {
         match &mut self.block {
             Block::Delimited(writer) => {
                 for (_, field) in record {
                     let mut text = text_of(field);
-                    match (looks_like_formula(&text), self.is_for_spreadsheet) {
-                        (true, true) => text = format!("'{text}").into(),
+                    // A spreadsheet that expects semicolons begins a field at each, whatever the quotes.
+                    match (text.split(';').any(looks_like_formula), self.is_for_spreadsheet) {
+                        (true, true) => text = Vec::from_iter(text.split(';').map(as_plain_text)).join(";").into(),
                         (true, false) => _ = self.formulas.fetch_add(1, Relaxed),
                         (false, _) => {}
                     }

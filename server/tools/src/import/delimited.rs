@@ -6,11 +6,12 @@ use anyhow::{Result, ensure};
 use csv_core::{ReadRecordResult, ReaderBuilder};
 use regex::bytes::Regex;
 
+use super::MAX_RECORD_BYTES;
 use super::args::{Spaces, TextEncoding};
 use super::header::{self, Dialect, SAMPLE_BYTES};
 use super::input::{Input, buffered, peek};
 use super::intake::Intake;
-use super::{MAX_RECORD_BYTES, mapping};
+use super::mapping::{self, Field};
 use crate::format::Format;
 
 const MAX_FIELDS: usize = 1 << 20;
@@ -37,14 +38,19 @@ pub fn read(input: Input, format: Option<Format>, intake: &mut Intake) -> Result
         while fields.len() > names.len() && fields.last() == Some(&Some(b"")) {
             fields.pop();
         }
-        let is_header =
-            || fields.iter().zip(&names).all(|(field, name)| field.unwrap_or_default().trim_ascii() == name.as_bytes());
-        let problem = if let Some(problem) = records.flaw(options.encoding != Some(TextEncoding::Bytes)) {
+        // Where files have been joined, the header also comes with its byte-order mark.
+        let is_name =
+            |(field, name): (&Field, &String)| match field.unwrap_or_default().strip_prefix("\u{feff}".as_bytes()) {
+                Some(_) => true,
+                None => field.unwrap_or_default().trim_ascii() == name.as_bytes(),
+            };
+        let flaw = records.flaw(options.encoding != Some(TextEncoding::Bytes));
+        let problem = if let Some(problem) = flaw.or_else(|| trims.then(|| records.flaw_of_trimming())?) {
             problem
         } else if fields.len() != names.len() {
             let hint = if fields.len() > names.len() { "; a field with the delimiter in it needs quotes" } else { "" };
             format!("it has {} fields instead of {} ({}){hint}", fields.len(), names.len(), mapping::listed(&names))
-        } else if has_header && is_header() {
+        } else if has_header && fields.iter().zip(&names).all(is_name) {
             "it repeats the header".into()
         } else {
             intake.record(records.line, &mapping, &fields)?;
@@ -149,6 +155,14 @@ impl<R: BufRead> Records<R> {
     pub fn fields(&self) -> impl Iterator<Item = &[u8]> {
         let ends = self.ends[..self.field_count].iter();
         ends.scan(0, |start, &end| Some(&self.unquoted[std::mem::replace(start, end)..end]))
+    }
+
+    /// The parser takes a quote that follows a space as text.
+    pub fn flaw_of_trimming(&self) -> Option<String> {
+        let is_late_quote = |field: &[u8]| field.starts_with(b" ") && field.trim_ascii_start().starts_with(b"\"");
+        let problem =
+            "a field's opening quote follows a space; remove such spaces, or say --no-quotes to keep the quotes";
+        (self.well_quoted.is_some() && self.fields().any(is_late_quote)).then(|| problem.into())
     }
 
     pub fn flaw(&self, must_be_utf8: bool) -> Option<String> {

@@ -1,6 +1,6 @@
 //! The table that is imported into: which families it has, and creating what it lacks once there is something to write.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
 use widecol_client::{Admin, Client, FamilySchema, Reason, TableSchema, TableState};
@@ -17,6 +17,8 @@ pub struct Families {
     /// The table's only family, if it had just one.
     pub only: Option<String>,
     may_add: bool,
+    /// How many versions those keep that the table had, until the user has been told.
+    versions: BTreeMap<String, String>,
     /// Whether a file has had a record for each cell, and so perhaps many versions.
     pub has_versions: bool,
 }
@@ -27,11 +29,23 @@ impl Families {
             schema.iter().flat_map(|schema| schema.families()).map(|family| family.name().to_owned()),
         );
         let only = names.first().filter(|_| names.len() == 1).cloned();
-        Self { table: table.to_owned(), names, only, may_add, has_versions: false }
+        let versions =
+            |family: &FamilySchema| Some((family.name().to_owned(), family.attribute("VERSIONS")?.to_owned()));
+        let versions = schema.iter().flat_map(|schema| schema.families()).filter_map(versions).collect();
+        Self { table: table.to_owned(), names, only, may_add, versions, has_versions: false }
+    }
+
+    pub fn has(&self, family: &str) -> bool {
+        self.names.contains(family)
     }
 
     pub fn admit(&mut self, family: &str) -> Result<()> {
-        if self.names.contains(family) {
+        if self.has_versions
+            && let Some(versions) = self.versions.remove(family).filter(|versions| *versions != i32::MAX.to_string())
+        {
+            eprintln!("family {family} has VERSIONS => {versions}, and keeps no more than that of each column");
+        }
+        if self.has(family) {
             return Ok(());
         }
         if !self.may_add {
@@ -72,15 +86,19 @@ impl<'a> Destination<'a> {
         Ok((Self { admin, args, schema }, families))
     }
 
-    /// Gives the table all of the `families`, and tells whether there is a table. There is none without a family.
-    pub async fn provide(&mut self, families: &Families, sorted: Option<&Sorted>) -> Result<bool> {
+    pub fn exists(&self) -> bool {
+        self.schema.is_some()
+    }
+
+    /// Gives the table all of the `families`. Without any, it cannot be created.
+    pub async fn provide(&mut self, families: &Families, sorted: Option<&Sorted>) -> Result<()> {
         let (Args { table, creation, .. }, admin) = (self.args, &self.admin);
         let is_missing = |name: &&String| self.schema.as_ref().is_none_or(|schema| schema.family(name).is_none());
         let versions = creation.versions.or(families.has_versions.then_some(i32::MAX as u32));
         let new = |name| versions.into_iter().fold(FamilySchema::new(name), FamilySchema::with_versions);
         let missing = Vec::from_iter(families.names.iter().filter(is_missing).map(new));
         if missing.is_empty() {
-            return Ok(self.schema.is_some());
+            return Ok(());
         }
         let names = Vec::from_iter(missing.iter().map(FamilySchema::name)).join(", ");
         let info = if self.schema.is_some() {
@@ -102,6 +120,6 @@ impl<'a> Destination<'a> {
             info
         };
         self.schema = Some(info.schema().clone());
-        Ok(true)
+        Ok(())
     }
 }

@@ -33,6 +33,12 @@ struct Line {
     is_padded: bool,
 }
 
+impl Line {
+    fn filled_fields(&self) -> usize {
+        self.fields.iter().filter(|field| !field.is_empty()).count()
+    }
+}
+
 /// `None` if the file has no record.
 pub fn find(sample: &[u8], format: Option<Format>, args: &Args) -> Result<Option<Dialect>> {
     let options = &args.reading;
@@ -70,7 +76,7 @@ fn lines_of(sample: &[u8], delimiter: u8, skipped: u64, args: &Args) -> Result<V
         lines.push(Line {
             number: records.line,
             fields: records.fields().map(|field| String::from_utf8_lossy(field).trim().to_owned()).collect(),
-            flaw: records.flaw(true),
+            flaw: records.flaw(true).or_else(|| records.flaw_of_trimming()),
             is_padded: records.fields().skip(1).all(|field| field.trim_ascii().len() < field.len()),
         });
     }
@@ -103,8 +109,7 @@ fn by_header(readings: &[(u8, Vec<Line>)], args: &Args) -> Result<Dialect> {
     let Some((delimiter, lines, index)) = first_fit(readings, has_key)?.filter(|(.., index)| !is_fixed || *index == 0)
     else {
         let lines = readings.iter().flat_map(|(_, lines)| lines.iter().take(if is_fixed { 1 } else { TITLE_LINES }));
-        let named = |line: &&Line| line.fields.iter().filter(|name| !name.is_empty()).count();
-        let likely = lines.rev().max_by_key(named).context("it has no header")?;
+        let likely = lines.rev().max_by_key(|line| line.filled_fields()).context("it has no header")?;
         let wanted = match key {
             Some(key) => format!("no header has the key's {}", listed(&key.columns)),
             None => "say with --key which column has the row key".into(),
@@ -119,13 +124,14 @@ fn by_header(readings: &[(u8, Vec<Line>)], args: &Args) -> Result<Dialect> {
         let hint = if options.encoding == Some(TextEncoding::Bytes) { "; --columns gives other names" } else { "" };
         bail!("the header, in line {}: {flaw}{hint}", header.number);
     }
-    if let Some(other) =
-        lines[index + 1..].iter().take(doubtful_lines).find(|line| has_key(line) && line.fields != header.fields)
-    {
+    let above = lines[..index].iter().find(|line| line.filled_fields() >= header.filled_fields());
+    let below =
+        lines[index + 1..].iter().take(doubtful_lines).find(|line| has_key(line) && line.fields != header.fields);
+    if let Some(other) = above.or(below) {
         bail!(
             "its header could be line {} or line {}: say with --skip-lines how many lines are above it",
-            header.number,
-            other.number
+            header.number.min(other.number),
+            header.number.max(other.number)
         );
     }
     if header.is_padded && header.fields.len() > 1 && options.spaces.is_none() {

@@ -5,6 +5,7 @@ use std::io::{self, BufRead, BufReader, Cursor, IsTerminal, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
@@ -71,14 +72,19 @@ pub fn read(path: &Path, intake: &mut Intake) -> Result<()> {
     if first.starts_with(b"PK\x03\x04") || first.starts_with(b"\xd0\xcf\x11\xe0") {
         bail!("it is a spreadsheet or a ZIP archive: save it as CSV, or unpack it");
     }
+    let is_marked_utf16 = Encoding::for_bom(&first).is_some_and(|(encoding, _)| encoding != UTF_8);
+    intake.is_transcoded = match options.encoding {
+        Some(TextEncoding::Bytes) => false,
+        Some(TextEncoding::Named(encoding)) if encoding != UTF_8 => true,
+        _ => is_marked_utf16,
+    };
     let mut decoder = DecodeReaderBytesBuilder::new();
     match options.encoding {
-        None => decoder.utf8_passthru(true).strip_bom(true),
         Some(TextEncoding::Bytes) => decoder.bom_sniffing(false),
-        Some(TextEncoding::Named(encoding)) if encoding == encoding_rs::UTF_8 => {
-            decoder.utf8_passthru(true).strip_bom(true)
+        Some(TextEncoding::Named(encoding)) if encoding != UTF_8 => {
+            decoder.encoding(Some(encoding)).bom_override(true).strip_bom(true)
         }
-        Some(TextEncoding::Named(encoding)) => decoder.encoding(Some(encoding)).bom_override(true).strip_bom(true),
+        _ => decoder.utf8_passthru(true).strip_bom(true),
     };
     let (first, text) = peek(Box::new(decoder.build(input)), MAGIC_BYTES)?;
     let looks_like_json = matches!(first.trim_ascii_start(), [b'{', ..] | [b'[', b'{' | b'\r' | b'\n', ..]);

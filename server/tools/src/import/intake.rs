@@ -34,12 +34,14 @@ pub struct Intake<'a> {
     name: String,
     /// What its records are called.
     pub unit: &'static str,
+    /// Whether it has been turned into UTF-8, which puts U+FFFD for bytes that mean nothing.
+    pub is_transcoded: bool,
 }
 
 impl<'a> Intake<'a> {
     pub(super) fn new(args: &'a Args, families: Families, sink: &'a mut dyn Sink) -> Self {
         let (counts, row, name) = Default::default();
-        Self { args, families, sink, counts, row, bar: ProgressBar::hidden(), name, unit: "line" }
+        Self { args, families, sink, counts, row, bar: ProgressBar::hidden(), name, unit: "line", is_transcoded: false }
     }
 
     pub fn read_files(mut self) -> Result<(Counts, Families)> {
@@ -55,7 +57,7 @@ impl<'a> Intake<'a> {
     }
 
     fn read_file(&mut self, path: &Path) -> Result<()> {
-        (self.name, self.unit) = (input::name_of(path), "line");
+        (self.name, self.unit, self.is_transcoded) = (input::name_of(path), "line", false);
         self.bar = progress::of_bytes(&self.name, input::size_of(path));
         input::read(path, self)?;
         if !self.has_failed() {
@@ -84,6 +86,11 @@ impl<'a> Intake<'a> {
     }
 
     pub fn record(&mut self, line: u64, mapping: &Mapping, fields: &[Field]) -> Result<()> {
+        if self.is_transcoded
+            && fields.iter().flatten().any(|field| memchr::memmem::find(field, "\u{fffd}".as_bytes()).is_some())
+        {
+            return self.bad_line(line, "it has bytes that mean nothing in its encoding; is --encoding right?");
+        }
         let cells = match mapping.apply(fields, &mut self.row, &mut self.families) {
             Ok(cells) => cells,
             Err(problem) => return self.bad_line(line, format_args!("{problem:#}")),

@@ -213,8 +213,9 @@ impl Rows {
 fn column_of(name: &str, options: &Columns, families: &mut Families) -> Result<(String, Vec<u8>)> {
     let bytes = |text: &str| if options.escaped { unescape(text.as_bytes()).into_owned() } else { text.into() };
     // A heading such as `Price: EUR` or `at 12:00` names no family.
-    let is_family =
-        |(family, qualifier): &(&str, &str)| !family.is_empty() && !family.contains(' ') && !qualifier.starts_with(' ');
+    let is_family = |(family, qualifier): &(&str, &str)| {
+        families.has(family) || (!family.is_empty() && !family.contains(' ') && !qualifier.starts_with(' '))
+    };
     let (family, qualifier) = match name.split_once(':').filter(is_family) {
         Some((family, qualifier)) => (String::from_utf8(bytes(family))?, qualifier),
         None => (

@@ -80,19 +80,20 @@ pub fn run(args: &Args, runtime: &Handle) -> Result<()> {
         Intake::new(args, families, &mut Nowhere).read_files()?.0
     } else if args.bulk.bulk {
         let memory_bytes = args.bulk.memory.as_u64().max(LEAST_SORTING_BYTES) as usize;
-        let mut sorter = Sorter::new(memory_bytes, args.reading.temp_dir.clone());
+        let mut sorter = Sorter::new(memory_bytes, args.bulk.parallel, args.reading.temp_dir.clone());
         let read = Intake::new(args, families, &mut sorter).read_files();
         let ((counts, families), sorted) = (read.context("nothing was imported")?, sorter.finish()?);
-        if runtime.block_on(destination.provide(&families, Some(&sorted)))? {
+        runtime.block_on(destination.provide(&families, Some(&sorted)))?;
+        if destination.exists() {
             let bar = progress::of_bytes("loading", Some(sorted.size_bytes()));
             let load = bulk::load(&client, &args.table, Arc::new(sorted), args.bulk.parallel, &bar);
-            runtime.block_on(load).context("each region has all of its rows or none; it is safe to import again")?;
+            runtime.block_on(load).context("only part was imported: each region has all of its rows or none")?;
         }
         counts
     } else {
         let mut puts = Puts::new(client.table(&args.table), &mut destination, runtime);
         match Intake::new(args, families, &mut puts).read_files() {
-            Ok((counts, families)) => runtime.block_on(destination.provide(&families, None)).map(|_| counts)?,
+            Ok((counts, families)) => runtime.block_on(destination.provide(&families, None)).map(|()| counts)?,
             Err(error) if puts.has_sent => return Err(error.context("only part was imported")),
             Err(error) => bail!(error.context("nothing was imported")),
         }
@@ -100,6 +101,9 @@ pub fn run(args: &Args, runtime: &Handle) -> Result<()> {
     let (verb, seconds) = (if args.dry_run { "would import" } else { "imported" }, began.elapsed().as_secs_f64());
     let (records, cells) = (counted(counts.records, "record"), counted(counts.cells, "cell"));
     println!("{verb} {records} with {cells} into {} in {seconds:.1} s", args.table);
+    if !args.dry_run && !destination.exists() {
+        println!("created no table, as no column names a family");
+    }
     if counts.without_values > 0 {
         println!("left out {} with a key and no value", counted(counts.without_values, "record"));
     }
@@ -113,7 +117,7 @@ pub fn run(args: &Args, runtime: &Handle) -> Result<()> {
 #[cfg(feature = "fuzzing")]
 pub fn read_alone(args: &Args) -> Result<()> {
     let schema = widecol_client::TableSchema::new("t").with_family(widecol_client::FamilySchema::new("f"));
-    let mut sorter = Sorter::new(1 << 20, args.reading.temp_dir.clone());
+    let mut sorter = Sorter::new(1 << 20, 1, args.reading.temp_dir.clone());
     Intake::new(args, Families::new(&args.table, Some(&schema), true), &mut sorter).read_files()?;
     sorter.finish().map(drop)
 }
