@@ -14,7 +14,7 @@ SERVER_MEMORY_GIB = 1
 def timed(server: Widecol, *arguments: object) -> tuple[float, float]:
     """The seconds that a command takes, and its peak resident MiB."""
     server.settle()
-    command, began = [RELEASE / "widecol", *map(str, arguments), "--connect", server.address], time.monotonic()
+    command, began = [str(RELEASE / "widecol"), *map(str, arguments), "--connect", server.address], time.monotonic()
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         _, status, usage = os.wait4(process.pid, 0)
     if status != 0:
@@ -59,7 +59,10 @@ def aggregates(figures: Figures, directory: Path, records: int, rounds: int) -> 
         for name, line in [
             (f"`count` of {10 * records:,} short rows in one region", "count 'short'"),
             ("Their sum, as decimal text", "aggregate 'short', 'f:q'"),
-            ("The example's monthly means", "aggregate 'temperatures', 't:kelvin', GROUP_FIELDS => 3, SEPARATOR => '#'"),
+            (
+                "The example's monthly means",
+                "aggregate 'temperatures', 't:kelvin', GROUP_FIELDS => 3, SEPARATOR => '#'",
+            ),
         ] * rounds:
             script.write_text(line)
             figures.add("In the shell", name, "Seconds", timed(server, "shell", "-n", script)[0])

@@ -19,7 +19,9 @@ Months = dict[tuple[int, int], tuple[float, int]]
 
 def monthly_sums() -> dict[tuple[str, int], Months]:
     began = time.monotonic()
-    shell = subprocess.run(["widecol", "shell", "-n", "--json"], input=QUERY, text=True, capture_output=True, check=False)
+    shell = subprocess.run(
+        ["widecol", "shell", "-n", "--json"], input=QUERY, text=True, capture_output=True, check=False
+    )
     if shell.returncode != 0:
         sys.exit(shell.stdout + shell.stderr)
     print(f"the query took {time.monotonic() - began:.2f} s", file=sys.stderr)
