@@ -8,6 +8,7 @@ mod client;
 mod cluster;
 mod faults;
 mod filters;
+mod gateways;
 mod grpc;
 mod hbase;
 #[cfg(target_os = "linux")]

@@ -7,10 +7,11 @@ from pathlib import Path
 from . import alone, tools
 from .against_hbase import MEMORY_GIB, WORKLOADS, Contest, footprint
 from .figures import Figures
+from .gateways import gateways
 from .servers import ROOT, Hbase, Widecol
 
 CONTESTS = ["loads", "throughput", "scans", "latency", "java"]
-PARTS = [*CONTESTS, "footprint", "limits", "growth", "shapes", "transfers", "aggregates"]
+PARTS = [*CONTESTS, "footprint", "limits", "growth", "shapes", "transfers", "aggregates", "gateways"]
 
 
 def measure(options: argparse.Namespace, parts: list[str], figures: Figures, directory: Path) -> None:
@@ -32,6 +33,8 @@ def measure(options: argparse.Namespace, parts: list[str], figures: Figures, dir
         tools.transfers(figures, directory, options.records)
     if "aggregates" in parts:
         tools.aggregates(figures, directory, options.records, options.rounds)
+    if "gateways" in parts:
+        gateways(figures, directory, options.seconds, options.rounds)
 
 
 def main() -> None:

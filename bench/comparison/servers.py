@@ -28,6 +28,11 @@ def run(*command: object, text: str = "", env: dict[str, str] | None = None) -> 
     return done.stdout
 
 
+def cpu_seconds(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
 class Server(ABC):
     """Begins empty, and leaves nothing behind."""
 
@@ -81,8 +86,7 @@ class Server(ABC):
         return run(PEER, *arguments, text=text, env={"ZK_PORT": str(self.port)})
 
     def cpu_seconds(self) -> float:
-        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rsplit(")", 1)[1].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        return cpu_seconds(self.process.pid)
 
     def memory_mib(self, gauge: str) -> float:
         lines = Path(f"/proc/{self.process.pid}/status").read_text().splitlines()

@@ -76,7 +76,13 @@ impl ClientBuilder {
     /// identity is drawn too, so every client of a cluster needs a seed of its own.
     #[doc(hidden)]
     pub fn simulated(self, connector: Arc<dyn Connector>, seed: u64) -> Self {
-        Self { seed: Some(seed), ..self.transport(Arc::new(Grpc::new(connector))) }
+        self.seed(seed).transport(Arc::new(Grpc::new(connector)))
+    }
+
+    /// Draws all randomness from `seed`, as `simulated` does.
+    #[doc(hidden)]
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed: Some(seed), ..self }
     }
 
     /// Replaces gRPC.

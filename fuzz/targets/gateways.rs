@@ -87,6 +87,10 @@ pub fn calls(input: &[u8]) -> Verdict {
 
 /// Any bytes, from the first on.
 pub fn stream(input: &[u8]) -> Verdict {
+    stream_answered(input, |answer| !answer.is_empty())
+}
+
+pub fn stream_answered(input: &[u8], is_accepted: fn(&[u8]) -> bool) -> Verdict {
     on_a_node(async |connector| {
         let (mut reader, mut writer) = tokio::io::split(connector.connect(ADDRESS.into()).await?);
         let (mut answer, end) = (Vec::new(), async {
@@ -95,7 +99,7 @@ pub fn stream(input: &[u8]) -> Verdict {
             writer.shutdown().await
         });
         timeout(2 * PATIENCE, async { tokio::join!(end, reader.read_to_end(&mut answer)) }).await?.1?;
-        if answer.is_empty() { Err("there is no answer".into()) } else { Ok(()) }
+        if is_accepted(&answer) { Ok(()) } else { Err(format!("the answer is '{}'", answer.escape_ascii()).into()) }
     })
 }
 

@@ -15,6 +15,7 @@ mod rebuild;
 mod records;
 mod region;
 mod requests;
+mod routed;
 mod text;
 mod wal;
 mod wire;
@@ -56,6 +57,8 @@ pub const TARGETS: &[Target] = &[
     protobuf("node", node::run, node::seeds),
     protobuf("hbase", gateways::calls, gateways::call_seeds),
     bytes("port", gateways::stream, gateways::stream_seeds),
+    bytes("thrift", routed::thrift, routed::thrift_seeds),
+    protobuf("rest", routed::rest, routed::rest_seeds),
     protobuf("commands", commands::run, commands::seeds),
     bytes("filter", filters::text, filters::text_seeds),
     protobuf("regex", filters::regex, filters::regex_seeds),

@@ -74,6 +74,14 @@ impl Hbase {
     pub fn address(&self) -> &str {
         Self::ADDRESS
     }
+
+    /// Runs `thrift` or `rest`, which listens on that port.
+    pub fn start_gateway(&self, name: &str, port: &str) -> Running {
+        let gateway =
+            Running(peer(Self::ADDRESS).arg(name).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+        output_of(peer(Self::ADDRESS).args(["wait", port]), "");
+        gateway
+    }
 }
 
 /// The compiled programs of `tests/hbase/java` and `examples/mapreduce`.

@@ -13,6 +13,8 @@ use super::{Piece, Row};
 
 pub(super) struct Assembler {
     max_cells: usize,
+    /// A row that goes on in the next page is cut once it has more than this.
+    pub max_bytes: usize,
     ready: VecDeque<Piece>,
     open: Option<OpenRow>,
 }
@@ -26,7 +28,7 @@ struct OpenRow {
 
 impl Assembler {
     pub fn new(max_cells: usize) -> Self {
-        Self { max_cells, ready: VecDeque::new(), open: None }
+        Self { max_cells, max_bytes: usize::MAX, ready: VecDeque::new(), open: None }
     }
 
     pub fn pop(&mut self) -> Option<Piece> {
@@ -64,18 +66,37 @@ impl Assembler {
         let open = self.open.get_or_insert_with(new);
         open.body.extend_from_slice(&row.body);
         open.cell_count += row.cell_count;
-        if open.cell_count <= self.max_cells {
+        let is_too_large = open.body.len() > self.max_bytes && open.cell_count > 1;
+        let max_cells = if is_too_large { self.max_cells.min(open.cell_count - 1) } else { self.max_cells };
+        if open.cell_count <= max_cells {
             return;
         }
         let mut cells = Cells::new(&open.body);
-        while open.cell_count > self.max_cells {
-            let body = pack(cells.by_ref().take(self.max_cells));
-            let row = Row::new(PackedRow { key: open.key.clone(), body, cell_count: self.max_cells });
+        while open.cell_count > max_cells {
+            let body = pack(cells.by_ref().take(max_cells));
+            let row = Row::new(PackedRow { key: open.key.clone(), body, cell_count: max_cells });
             self.ready.push_back(Piece { row, more_in_row: true });
-            open.cell_count -= self.max_cells;
+            open.cell_count -= max_cells;
         }
         open.body = pack(cells).into();
         open.is_partly_delivered = true;
+    }
+}
+
+impl Piece {
+    /// Adds it to `pieces` in parts of at most so many cells.
+    #[doc(hidden)]
+    pub fn cut_into(self, max_cells: usize, pieces: &mut VecDeque<Self>) {
+        if self.row.cell_count() <= max_cells {
+            return pieces.push_back(self);
+        }
+        let mut cells = self.row.cells();
+        while cells.len() > 0 {
+            let cell_count = cells.len().min(max_cells);
+            let body = pack(cells.by_ref().take(cell_count).map(|cell| cell.0));
+            let row = Row::new(PackedRow { key: self.row.key().0.clone(), body, cell_count });
+            pieces.push_back(Self { row, more_in_row: self.more_in_row || cells.len() > 0 });
+        }
     }
 }
 

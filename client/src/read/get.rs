@@ -32,9 +32,18 @@ impl Get {
 
     /// Streams the row in pieces of at most `max_cells` cells, so that a row of any width needs little memory.
     pub fn pieces(self, max_cells: usize) -> ReadStream<Piece> {
-        let Self { table, row, selection } = self;
-        let reader = |request| Reader::new(table.clone(), Some(request), max_cells);
-        ReadStream::new(request(&table, row, selection, false).and_then(reader), |piece| piece)
+        ReadStream::new(self.reader(max_cells), |piece| piece)
+    }
+
+    /// The whole row, unless it has over a MiB.
+    #[doc(hidden)]
+    pub fn small_pieces(self) -> ReadStream<Piece> {
+        ReadStream::new(self.reader(usize::MAX).map(Reader::in_small_pieces), |piece| piece)
+    }
+
+    fn reader(self, max_cells: usize) -> Result<Reader> {
+        let request = request(&self.table, self.row, self.selection, false)?;
+        Reader::new(self.table, Some(request), max_cells)
     }
 
     /// Whether the row has a selected cell. No value travels.

@@ -6,6 +6,7 @@
 use bytes::Bytes;
 use tokio_util::task::AbortOnDropHandle;
 use widecol_proto::key::Quoted;
+use widecol_proto::limits::MAX_PAGE_BYTES;
 use widecol_proto::packed;
 use widecol_proto::v1::call::Request;
 use widecol_proto::v1::{Page, Resume};
@@ -37,6 +38,12 @@ impl Reader {
         }
         let assembler = Assembler::new(max_cells);
         Ok(Self { table, request, prefetch: None, pinned: None, restarts: Default::default(), assembler })
+    }
+
+    /// Has it hold no more than a few pages, however large a row is.
+    pub fn in_small_pieces(mut self) -> Self {
+        self.assembler.max_bytes = MAX_PAGE_BYTES;
+        self
     }
 
     pub async fn next(&mut self) -> Result<Option<Piece>> {

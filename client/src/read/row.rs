@@ -40,6 +40,11 @@ impl Row {
         self.cell_count
     }
 
+    #[doc(hidden)]
+    pub fn size_bytes(&self) -> usize {
+        self.body.len()
+    }
+
     /// The versions of a column, newest first. This walks the row, so use [`cells`](Self::cells) to visit many columns.
     pub fn versions(&self, family: &str, qualifier: impl AsRef<[u8]>) -> impl Iterator<Item = Cell<'_>> {
         self.cells().filter(move |cell| cell.qualifier() == qualifier.as_ref() && cell.family() == family)

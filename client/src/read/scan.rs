@@ -97,6 +97,12 @@ impl Scan {
         aggregate.run(&table, request, Some(grouping)).await
     }
 
+    /// Whole rows, but for those of over a MiB.
+    #[doc(hidden)]
+    pub fn small_pieces(self) -> ReadStream<Piece> {
+        ReadStream::new(self.reader(usize::MAX).map(Reader::in_small_pieces), |piece| piece)
+    }
+
     fn reader(self, max_cells: usize) -> Result<Reader> {
         let (table, request) = self.into_request()?;
         Reader::new(table, request.map(Request::Scan), max_cells)

@@ -37,9 +37,14 @@ impl EncodedRequest {
 
     /// Undoes `of`.
     pub fn decode(&self) -> Request {
-        let mut call = Vec::new();
-        self.put_call(0, None, &mut call);
-        Call::decode(&call[..]).ok().and_then(|call| call.request).expect("it was encoded here")
+        self.decode_with(None)
+    }
+
+    /// As a server would get it.
+    pub fn decode_with(&self, retry_id: Option<&RetryId>) -> Request {
+        let mut call = Vec::with_capacity(self.size_bytes());
+        self.put_call(0, retry_id, &mut call);
+        Call::decode(Bytes::from(call)).ok().and_then(|call| call.request).expect("it was encoded here")
     }
 
     /// At least its share of a message.

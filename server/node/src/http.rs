@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use axum::Router;
+use axum::extract::Request;
+use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
-use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use prometheus_client::registry::Registry;
+use widecol_gateways::Gateways;
 use widecol_proto::v1::data_server;
 use widecol_proto::{Error, ErrorCode};
 
@@ -16,6 +18,7 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 pub fn add_routes(
     router: Router,
     registry: Registry,
+    gateways: Gateways,
     is_ready: impl Fn() -> bool + Clone + Send + Sync + 'static,
 ) -> Router {
     let registry = Arc::new(registry);
@@ -25,7 +28,7 @@ pub fn add_routes(
         .route("/-/healthy", get(async || "healthy\n"))
         .route("/-/ready", get(move || std::future::ready(ready())))
         .route("/metrics", get(move || std::future::ready(metrics(&registry))))
-        .fallback(not_found)
+        .fallback(move |request| other(gateways.clone(), request))
 }
 
 fn metrics(registry: &Registry) -> Response {
@@ -36,13 +39,13 @@ fn metrics(registry: &Registry) -> Response {
     }
 }
 
-async fn not_found(uri: Uri, headers: HeaderMap) -> Response {
+async fn other(gateways: Gateways, request: Request) -> Response {
+    if !request.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc")) {
+        return gateways.answer_rest(request).await;
+    }
     // A client may still have routes from before the node changed its role, and must look for new ones.
-    if uri.path().split('/').nth(1) == Some(data_server::SERVICE_NAME) {
+    if request.uri().path().split('/').nth(1) == Some(data_server::SERVICE_NAME) {
         return tonic::Status::from(Error::new(ErrorCode::NotServing, "this node is only a master")).into_http();
     }
-    if headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc")) {
-        return tonic::Status::unimplemented("widecol has no such service").into_http();
-    }
-    (StatusCode::NOT_FOUND, "widecol serves gRPC on this port, and /metrics, /-/ready and /-/healthy\n").into_response()
+    tonic::Status::unimplemented("widecol has no such service").into_http()
 }

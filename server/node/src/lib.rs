@@ -10,6 +10,7 @@ mod node;
 mod port;
 mod process;
 mod settings;
+mod shortcut;
 
 pub use node::{Node, Surroundings};
 pub use process::{Process, abort_on_panic, avoid_huge_pages, init_logging};

@@ -14,6 +14,7 @@ use tonic::service::Routes;
 use tonic::transport::server::Connected;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
+use widecol_client::Client;
 use widecol_coordination::RaftDisk;
 use widecol_gateways::{Backend, Gateways};
 use widecol_master::HMaster;
@@ -22,6 +23,7 @@ use widecol_proto::v1::{admin_server, data_server};
 use widecol_regionserver::{Connections, RegionServer};
 use widecol_storage::Env;
 
+use crate::shortcut::Shortcut;
 use crate::{Role, Settings, http, port};
 
 const STARTUP_POLL: Duration = Duration::from_millis(2);
@@ -84,16 +86,26 @@ impl Node {
         if let Some(server) = &roles.region_server {
             grpc = grpc.add_service(server.clone()).add_service(server.host_service());
         }
-        let probed = roles.clone();
-        let routes = Routes::from(http::add_routes(grpc.into_axum_router(), registry, move || probed.is_ready()));
-        let probed = roles.clone();
+        let shortcut = Shortcut {
+            address: server_settings.address.clone(),
+            network: connector,
+            connections: accounts.clone(),
+            grpc: grpc.clone(),
+            region_server: roles.region_server.clone(),
+        };
+        let (probed, random) = (roles.clone(), env.random.clone());
         let gateways = Gateways::new(Backend {
             admin: Box::new(roles.master.admin()),
             region_server: roles.region_server.clone(),
             cluster_id: Box::new(move || probed.master.cluster_id().filter(|_| probed.is_ready())),
+            client: Box::new(move || Client::builder().seed(random.next_u64()).transport(shortcut.transport())),
             settings: server_settings,
             env,
         });
+        let probed = roles.clone();
+        let routes = Routes::from(http::add_routes(grpc.into_axum_router(), registry, gateways.clone(), move || {
+            probed.is_ready()
+        }));
         let tasks = [
             tokio::spawn(port::serve(connections, accounts.clone(), routes.prepare(), gateways)),
             tokio::spawn(accounts.keep_sweeping()),

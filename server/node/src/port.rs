@@ -30,7 +30,7 @@ pub async fn serve<S>(
         let Ok(mut connection) = socket.map(|socket| connections.accept(socket)) else { continue };
         let (routes, gateways) = (routes.clone(), gateways.clone());
         tokio::spawn(async move {
-            match connection.peek().await.map(Protocol::beginning_with) {
+            match Protocol::of(&mut connection).await {
                 Ok(Some(protocol)) => Box::pin(gateways.serve(protocol, connection)).await,
                 Ok(None) => Box::pin(serve_http(connection, routes)).await,
                 Err(_) => {}
@@ -40,7 +40,7 @@ pub async fn serve<S>(
 }
 
 /// Frames stay at HTTP/2's 16 KiB, because a connection keeps a buffer for the largest that it has received.
-async fn serve_http<S: AsyncRead + AsyncWrite + Unpin + Send + 'static>(connection: Connection<S>, routes: Routes) {
+pub async fn serve_http<S: AsyncRead + AsyncWrite + Unpin + Send + 'static>(connection: Connection<S>, routes: Routes) {
     let (connection_window_bytes, stream_window_bytes) = connection.window_bytes();
     // A server for each, so that each has windows of its own. This returns once the connection has its task.
     let started = Server::builder()

@@ -90,12 +90,12 @@ impl Connections {
         })
     }
 
-    /// At the limit, the connection that has been quiet for longest makes way.
-    pub fn accept<S>(self: &Arc<Self>, socket: S) -> Connection<S> {
+    /// A caller in this process has one with no connection.
+    pub fn new_account(&self) -> Arc<Account> {
         let [streams, small_requests, requests, calls, pages] = self.allowances.each_ref().map(Share::of);
         let (transfers, moved_bytes, is_closed, waker) = Default::default();
         let sweeps = self.sweeps.clone();
-        let account = Account {
+        Arc::new(Account {
             streams,
             small_requests,
             requests,
@@ -106,8 +106,12 @@ impl Connections {
             moved_bytes,
             is_closed,
             socket: waker,
-        };
-        let (account, now, open) = (Arc::new(account), self.sweeps.load(Relaxed), &mut *self.open.lock());
+        })
+    }
+
+    /// At the limit, the connection that has been quiet for longest makes way.
+    pub fn accept<S>(self: &Arc<Self>, socket: S) -> Connection<S> {
+        let (account, now, open) = (self.new_account(), self.sweeps.load(Relaxed), &mut *self.open.lock());
         if open.by_number.len() >= self.max_connections {
             let quietest = open.by_number.iter().rev().min_by_key(|(_, watched)| watched.last_active());
             if let Some(watched) = quietest.map(|(&number, _)| number).and_then(|number| open.by_number.remove(&number))

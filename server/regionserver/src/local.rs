@@ -5,12 +5,22 @@ use std::sync::Arc;
 use bytes::Bytes;
 use widecol_engine::{Layout, Region};
 use widecol_proto::Result;
+use widecol_proto::v1::call::Request;
+use widecol_proto::v1::reply::Outcome;
 use widecol_proto::v1::{GetRequest, MutateRequest, MutateResponse, ScanRequest};
 use widecol_storage::names::RegionId;
 
 use crate::{Account, Charged, RegionServer};
 
 impl RegionServer {
+    /// A write must be awaited to its end. The caller accounts for the outcome's memory.
+    pub async fn answer(&self, request: Request, account: &Account) -> Result<Outcome> {
+        match self.0.answer(Some(request), account).await.0 {
+            Outcome::Error(error) => Err(error),
+            outcome => Ok(outcome),
+        }
+    }
+
     pub async fn get(&self, request: GetRequest, layout: Layout, account: &Account) -> Result<Charged> {
         self.0.get(request, layout, account).await
     }

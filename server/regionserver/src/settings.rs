@@ -75,7 +75,13 @@ impl Settings {
         self.memory_bytes / 128
     }
 
-    /// For what the scanners of HBase's clients keep between calls.
+    /// The most that a request or a reply of Thrift or REST may take, decoded too. Less than `requests_bytes` has to
+    /// give, as it is taken bit by bit.
+    pub fn gateway_message_bytes(&self) -> u64 {
+        self.max_request_bytes.min(self.requests_bytes() / 2).min(i32::MAX as u64 / 4)
+    }
+
+    /// For what the scanners of HBase's clients keep between calls, and as much again for those of Thrift and REST.
     pub fn scanners_bytes(&self) -> u64 {
         self.memory_bytes / 128
     }

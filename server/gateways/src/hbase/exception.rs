@@ -92,7 +92,7 @@ impl Exception {
     }
 
     /// As the first line of a stack trace, which is where some clients look for the class.
-    fn text(&self) -> String {
+    pub fn text(&self) -> String {
         if self.is_bare { self.message.clone() } else { format!("{}: {}", self.class.name(), self.message) }
     }
 
@@ -127,6 +127,25 @@ impl From<Error> for Exception {
             Busy | DiskFull => Class::BUSY,
         };
         class.saying(error.message)
+    }
+}
+
+/// For a call that has been routed and retried already.
+impl From<widecol_client::Error> for Exception {
+    fn from(error: widecol_client::Error) -> Self {
+        use widecol_client::Reason::*;
+        let class = match error.reason() {
+            TableNotFound => Class::TABLE_NOT_FOUND,
+            TableDisabled => Class::TABLE_DISABLED,
+            TableEnabled => Class::TABLE_ENABLED,
+            FamilyNotFound => Class::NO_FAMILY,
+            NamespaceNotFound => Class::NAMESPACE_NOT_FOUND,
+            RegionNotFound => Class::UNKNOWN_REGION,
+            Unavailable | RowInterrupted => Class::NOT_SERVING,
+            Busy | DiskFull => Class::BUSY,
+            _ => Class::REFUSED,
+        };
+        class.saying(error.to_string())
     }
 }
 

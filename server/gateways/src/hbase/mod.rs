@@ -33,13 +33,15 @@ use widecol_proto::limits::{MAX_TABLE_NAME_BYTES, check_size};
 use widecol_regionserver::{Account, RegionServer};
 use xxhash_rust::xxh3::xxh3_64;
 
+pub use self::admin::{hbase_version, show_attribute};
 pub use self::connection::serve;
-use self::exception::{Exception, Result};
+pub use self::exception::Exception;
+use self::exception::Result;
 use self::reply::Reply;
-use crate::Backend;
+use crate::{Backend, text};
 
 pub struct Gateway {
-    pub backend: Backend,
+    pub backend: Arc<Backend>,
     scanners: scanners::Scanners,
     compactions: admin::Compactions,
 }
@@ -85,7 +87,7 @@ impl Call {
 }
 
 impl Gateway {
-    pub fn new(backend: Backend) -> Arc<Self> {
+    pub fn new(backend: Arc<Backend>) -> Arc<Self> {
         let scanners = scanners::Scanners::new(backend.settings.scanners_bytes() as usize / 2);
         Arc::new(Self { backend, scanners, compactions: Default::default() })
     }
@@ -135,9 +137,4 @@ fn info_of(region: &Region) -> RegionInfo {
 fn nonce_of(group: Option<u64>, nonce: Option<u64>) -> u64 {
     let combine = |nonce: u64| xxh3_64([group.unwrap_or(0), nonce].map(u64::to_le_bytes).as_flattened()).max(1);
     nonce.filter(|&nonce| nonce != 0).map_or(0, combine)
-}
-
-/// Bytes that are no UTF-8 then match no name.
-fn text(name: &[u8]) -> String {
-    String::from_utf8_lossy(name).into_owned()
 }

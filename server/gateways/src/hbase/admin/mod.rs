@@ -20,8 +20,8 @@ use widecol_proto::v1::admin_server::Admin;
 use widecol_proto::v1::{BalanceRequest, ClearDeadServersRequest, Switch, SwitchRequest};
 
 pub use self::compactions::Compactions;
-pub use self::schema::table_state;
-pub use self::status::region_state;
+pub use self::schema::{show_attribute, table_state};
+pub use self::status::{hbase_version, region_state};
 use super::exception::{Exception, Result};
 use super::filter::known;
 use super::reply::Reply;

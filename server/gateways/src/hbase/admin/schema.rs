@@ -74,14 +74,16 @@ pub fn show_table(schema: TableSchema) -> wire::TableSchema {
     }
 }
 
-fn show_attributes(mut attributes: BTreeMap<String, String>) -> Vec<Pair> {
-    for (name, value) in &mut attributes {
-        if CHOICES.contains(&&name[..]) {
-            value.make_ascii_uppercase();
-        } else if name == "TTL" && value.eq_ignore_ascii_case("FOREVER") {
-            *value = FOREVER_SECONDS.to_string();
-        }
+pub fn show_attribute(name: &str, value: &str) -> String {
+    match name {
+        "TTL" if value.eq_ignore_ascii_case("FOREVER") => FOREVER_SECONDS.to_string(),
+        _ if CHOICES.contains(&name) => value.to_ascii_uppercase(),
+        _ => value.to_owned(),
     }
+}
+
+fn show_attributes(mut attributes: BTreeMap<String, String>) -> Vec<Pair> {
+    attributes.iter_mut().for_each(|(name, value)| *value = show_attribute(name, value));
     show_entries(attributes)
 }
 

@@ -14,6 +14,10 @@ use crate::hbase::{Gateway, info_of};
 /// Programs choose their calls by it.
 const HBASE_VERSION: &str = "2.6.4";
 
+pub fn hbase_version(own_version: &str) -> String {
+    format!("{HBASE_VERSION}-widecol-{own_version}")
+}
+
 impl Gateway {
     pub(super) async fn cluster_status(&self, call: wire::StatusRequest) -> Result<Reply> {
         let wants = |part: Part| call.parts.is_empty() || call.parts.contains(&part.into());
@@ -43,7 +47,7 @@ impl Gateway {
         };
         let names = |addresses: &[String]| addresses.iter().map(|address| ServerName::of(address)).collect();
         let status = wire::ClusterStatus {
-            version: Text { text: format!("{HBASE_VERSION}-widecol-{}", status.version) },
+            version: Text { text: hbase_version(&status.version) },
             live_servers: status.servers.iter().map(show_server).collect(),
             dead_servers: names(&status.dead_servers),
             transitions,
