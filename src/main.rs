@@ -3,6 +3,7 @@
 mod children;
 mod serve;
 
+use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -43,6 +44,10 @@ enum Command {
     Bench(widecol_bench::Args),
     #[command(flatten)]
     Tool(Box<widecol_tools::Command>),
+    /// Add a user to the file of users, and print its new token
+    AddUser(widecol_node::AddUser),
+    /// Print the script with which a shell completes these commands
+    Completions { shell: clap_complete::Shell },
 }
 
 fn main() -> ExitCode {
@@ -68,6 +73,12 @@ fn run(matches: &ArgMatches) -> Result<ExitCode> {
         Command::Shell(args) => widecol_shell::run(args, Runtime::new()?.handle()),
         Command::Bench(args) => bench_runtime()?.block_on(widecol_bench::run(args)).map(|()| ExitCode::SUCCESS),
         Command::Tool(tool) => tool.run().map(|()| ExitCode::SUCCESS),
+        Command::AddUser(args) => args.run().map(|()| ExitCode::SUCCESS),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "widecol", &mut script);
+            Ok(std::io::stdout().write_all(&script).map(|()| ExitCode::SUCCESS)?)
+        }
     }
 }
 

@@ -64,7 +64,8 @@ pub fn local(mut settings: Settings, flags: &[OsString], nodes: Option<u16>, scr
         std::process::exit(stopped.is_err().into());
     });
 
-    let status = widecol_shell::run_on(std::slice::from_ref(&process.address), script, runtime.handle());
+    let status =
+        widecol_shell::run_on(process.client(), std::slice::from_ref(&process.address), script, runtime.handle());
     children.begin_to_stop();
     runtime.block_on(in_time(process.node.stop()))?;
     status
@@ -73,7 +74,7 @@ pub fn local(mut settings: Settings, flags: &[OsString], nodes: Option<u16>, scr
 /// The runtime for requests, and that for flushes and compactions.
 fn start_threads(settings: &Settings, default_level: LevelFilter) -> Result<(Runtime, Runtime)> {
     abort_on_panic();
-    init_logging(settings.log_level.unwrap_or(default_level));
+    init_logging(settings, default_level);
     let background = Builder::new_multi_thread().worker_threads(4).thread_name("background").enable_all().build()?;
     let mut requests = Builder::new_multi_thread();
     if let Some(threads) = settings.request_threads {

@@ -1,8 +1,8 @@
 //! Thrift and REST: by hand on a socket, through happybase and curl, and against HBase's own gateways.
 
 mod outside;
-mod rest;
-mod thrift;
+pub mod rest;
+pub mod thrift;
 
 use widecol_client::Mutation;
 

@@ -33,17 +33,9 @@ pub(crate) enum Command {
 }
 
 #[derive(Debug, clap::Args)]
-pub(crate) struct Nodes {
-    /// Addresses of the cluster's nodes
-    #[arg(long, value_name = "HOST:PORT", value_delimiter = ',', env = "WIDECOL_CONNECT")]
-    #[arg(default_value = widecol_client::DEFAULT_ADDRESS)]
-    pub connect: Vec<String>,
-}
-
-#[derive(Debug, clap::Args)]
 pub(crate) struct Common {
     #[command(flatten)]
-    pub nodes: Nodes,
+    pub nodes: widecol_flags::Connect,
     /// Speak HBase's RPC, to the HBase or widecol that has this ZooKeeper
     #[arg(long, value_name = "HOST:PORT", value_delimiter = ',')]
     pub hbase: Vec<String>,
@@ -109,7 +101,7 @@ pub(crate) struct Run {
 #[derive(Debug, clap::Args)]
 pub(crate) struct Verify {
     #[command(flatten)]
-    pub nodes: Nodes,
+    pub nodes: widecol_flags::Connect,
     /// How long to write and read, before every link is read back
     #[arg(long, value_name = "S", default_value_t = 60, value_parser = value_parser!(u64).range(1..=MAX_SECONDS))]
     pub seconds: u64,

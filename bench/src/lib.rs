@@ -43,8 +43,11 @@ pub async fn run(args: Args) -> Result<()> {
     let common = command.common();
     let (table, family) = (workload.table.clone(), workload.family.clone());
     let report = match &common.hbase[..] {
-        [] => measure(&command, workload, Widecol::open(&common.nodes.connect, &table, &family).await?).await?,
-        quorum => measure(&command, workload, Hbase::open(quorum, &table, &family, common.batch.into()).await?).await?,
+        [] => measure(&command, workload, Widecol::open(&common.nodes.client().await?, &table, &family).await?).await?,
+        quorum => {
+            let client = widecol_hbase::client::Client::connect(common.nodes.connector()?, quorum).await?;
+            measure(&command, workload, Hbase::open(&client, &table, &family, common.batch.into()).await?).await?
+        }
     };
     print(&report, common.json)?;
     report.verdict()

@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use rand::SeedableRng;
 use rand::rngs::StdRng;
-use widecol_proto::net::{Connector, TcpConnector};
+use widecol_proto::net::{Connector, Credentials, TcpConnector};
+use widecol_proto::tls::{self, TlsConnector};
 
 use crate::router::Router;
 use crate::transport::{Grpc, Transport};
-use crate::{Admin, Result, Table};
+use crate::{Admin, Error, Result, Table};
 
 /// Where a server listens unless it is told otherwise.
 pub const DEFAULT_ADDRESS: &str = widecol_proto::net::DEFAULT_ADDRESS;
@@ -36,7 +37,8 @@ impl Client {
 
     /// Starts a client with other settings.
     pub fn builder() -> ClientBuilder {
-        ClientBuilder { timeout: DEFAULT_TIMEOUT, transport: Arc::new(Grpc::new(Arc::new(TcpConnector))), seed: None }
+        let (authorities, certificate, token, transport, seed) = Default::default();
+        ClientBuilder { timeout: DEFAULT_TIMEOUT, authorities, certificate, token, transport, seed }
     }
 
     /// A handle for reading and writing a table. This asks no server: a missing table shows in the first call.
@@ -60,7 +62,10 @@ impl fmt::Debug for Client {
 #[must_use]
 pub struct ClientBuilder {
     timeout: Duration,
-    transport: Arc<dyn Transport>,
+    authorities: Option<Vec<u8>>,
+    certificate: Option<(Vec<u8>, Vec<u8>)>,
+    token: Option<String>,
+    transport: Option<Arc<dyn Transport>>,
     seed: Option<u64>,
 }
 
@@ -72,11 +77,48 @@ impl ClientBuilder {
         self
     }
 
+    /// Speaks TLS, and takes only nodes whose certificate one of these authorities has signed for the host that was
+    /// dialled. They are given as PEM.
+    pub fn tls(self, authorities: impl Into<Vec<u8>>) -> Self {
+        Self { authorities: Some(authorities.into()), ..self }
+    }
+
+    /// Shows a client certificate, whose common name is the user. Both are PEM. It needs [`tls`](Self::tls).
+    pub fn certificate(self, chain: impl Into<Vec<u8>>, private_key: impl Into<Vec<u8>>) -> Self {
+        Self { certificate: Some((chain.into(), private_key.into())), ..self }
+    }
+
+    /// Shows a user's token with every call. Without [`tls`](Self::tls), whoever sees the traffic can read it.
+    pub fn token(self, token: impl Into<String>) -> Self {
+        Self { token: Some(token.into()), ..self }
+    }
+
+    /// The way to the nodes that those three settings make.
+    #[doc(hidden)]
+    pub fn to_connector(&self) -> Result<Arc<dyn Connector>> {
+        let parse =
+            |(chain, key): &(Vec<u8>, Vec<u8>)| Ok::<_, Error>((tls::certificates(chain)?, tls::private_key(key)?));
+        let (tcp, own) = (Arc::new(TcpConnector), self.certificate.as_ref().map(parse).transpose()?);
+        let network: Arc<dyn Connector> = match &self.authorities {
+            Some(pem) => Arc::new(TlsConnector::new(tcp, tls::authorities(pem)?, own)?),
+            None if own.is_some() => return Err(Error::invalid("a client certificate needs TLS")),
+            None => tcp,
+        };
+        let credentials = self.token.as_deref().map(Credentials::of_token).transpose()?;
+        Ok(credentials.unwrap_or_default().shown_on(network))
+    }
+
+    /// Opens connections through `connector`, in place of that.
+    #[doc(hidden)]
+    pub fn connector(self, connector: Arc<dyn Connector>) -> Self {
+        self.transport(Arc::new(Grpc::new(connector)))
+    }
+
     /// For simulations: opens connections through `connector`, and draws all randomness from `seed`. The client's
     /// identity is drawn too, so every client of a cluster needs a seed of its own.
     #[doc(hidden)]
     pub fn simulated(self, connector: Arc<dyn Connector>, seed: u64) -> Self {
-        self.seed(seed).transport(Arc::new(Grpc::new(connector)))
+        self.seed(seed).connector(connector)
     }
 
     /// Draws all randomness from `seed`, as `simulated` does.
@@ -88,7 +130,7 @@ impl ClientBuilder {
     /// Replaces gRPC.
     #[doc(hidden)]
     pub fn transport(mut self, transport: Arc<dyn Transport>) -> Self {
-        self.transport = transport;
+        self.transport = Some(transport);
         self
     }
 
@@ -96,7 +138,11 @@ impl ClientBuilder {
     pub async fn connect(self, addresses: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Client> {
         let addresses = addresses.into_iter().map(|address| address.as_ref().to_owned()).collect();
         let random = self.seed.map_or_else(StdRng::from_os_rng, StdRng::seed_from_u64);
-        let router = Router::connect(self.transport, addresses, random).await?;
+        let transport = match &self.transport {
+            Some(transport) => transport.clone(),
+            None => Arc::new(Grpc::new(self.to_connector()?)),
+        };
+        let router = Router::connect(transport, addresses, random).await?;
         Ok(Client { router: Arc::new(router), timeout: self.timeout })
     }
 }

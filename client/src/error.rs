@@ -62,6 +62,10 @@ pub enum Reason {
     SnapshotNotFound,
     /// A snapshot of that name exists already.
     SnapshotExists,
+    /// The client has shown no token or certificate that the server knows, or lacks the TLS that it demands.
+    Unauthenticated,
+    /// The user lacks the grant that the call needs.
+    PermissionDenied,
     /// No server could be reached, or none could serve the call in time.
     Unavailable,
     /// The server's flushes or compactions are behind.
@@ -101,7 +105,9 @@ impl Error {
         match self.reason {
             InvalidArgument | LimitExceeded | TableNotFound | TableExists | TableDisabled | TableEnabled
             | TableReadOnly | FamilyNotFound | NamespaceNotFound | NamespaceExists | NamespaceNotEmpty
-            | RegionNotFound | SnapshotNotFound | SnapshotExists => ErrorKind::InvalidRequest,
+            | RegionNotFound | SnapshotNotFound | SnapshotExists | Unauthenticated | PermissionDenied => {
+                ErrorKind::InvalidRequest
+            }
             Unavailable | Busy | DiskFull | RowInterrupted => ErrorKind::Unavailable,
             OutcomeUnknown => ErrorKind::OutcomeUnknown,
             DataDamaged => ErrorKind::DataDamaged,
@@ -134,6 +140,8 @@ impl From<widecol_proto::Error> for Error {
             ErrorCode::RegionNotFound => Reason::RegionNotFound,
             ErrorCode::SnapshotNotFound => Reason::SnapshotNotFound,
             ErrorCode::SnapshotExists => Reason::SnapshotExists,
+            ErrorCode::Unauthenticated => Reason::Unauthenticated,
+            ErrorCode::PermissionDenied => Reason::PermissionDenied,
             ErrorCode::NotServing | ErrorCode::Unavailable => Reason::Unavailable,
             ErrorCode::Busy => Reason::Busy,
             ErrorCode::DiskFull => Reason::DiskFull,

@@ -41,7 +41,7 @@ pub use admin::{
     RegionInfo, RegionLoad, RegionState, ServerStatus, SnapshotInfo, Split, Switch, TableInfo, TableSchema, TableState,
     Target, TruncateTable,
 };
-pub use admin::{AlterNamespace, CreateNamespace, NamespaceInfo, SplitAlgorithm};
+pub use admin::{AlterNamespace, CreateNamespace, Grant, Identity, NamespaceInfo, Scope, SplitAlgorithm};
 pub use client::{Client, ClientBuilder, DEFAULT_ADDRESS};
 pub use error::{Error, ErrorKind, Reason, Result};
 pub use filter::{Comparator, CompareOp, Filter};

@@ -14,12 +14,11 @@ use tokio::io::DuplexStream;
 use tokio::time::timeout;
 use tonic::body::Body;
 use tonic::codegen::http::Request;
-use tonic::transport::Channel;
 use tonic::{Code, Status};
 use tower::ServiceExt;
 use widecol_node::{Node, RaftDisk, Settings, Surroundings};
 use widecol_proto::internal::*;
-use widecol_proto::net::{Connecting, Connection, Connector, channel};
+use widecol_proto::net::{Channel, Connecting, Connection, Connector, channel};
 use widecol_proto::v1::{CreateTableRequest, LoadRequest, MasterRequest, MergeRequest, MoveRequest, ReadHFileRequest};
 use widecol_storage::{Env, MemoryDisk, SimulatedClock};
 
@@ -55,6 +54,7 @@ pub async fn start(disk: &MemoryDisk) -> (Node, Arc<dyn Connector>) {
         connector: connector.clone(),
         address: ADDRESS.into(),
         node_id: 1,
+        security: Default::default(),
     };
     let settings = Settings::parse_from(["widecol", "--memory=64MiB"]);
     let node = Node::start(&settings, surroundings, connections.map(Ok)).await.expect("the node starts");

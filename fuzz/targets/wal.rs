@@ -86,6 +86,7 @@ pub fn run(input: &[u8]) -> Verdict {
         }
         let manifest = Manifest { table: 1, range: RANGE, incarnation: 1, ..Manifest::default() };
         manifest.store(&*storage, ManifestName { region: ID, epoch: Epoch(1), number: 0 }).await?;
+        widecol_engine::repair::survey_log(&*storage, Incarnation(1), &[ID.0], "").await.ok();
         let region = region::only_damage(region::open(&disk, region::opening(2)).await)?;
         // Whatever was replayed is in the region's own files by now, so nothing is damaged.
         region::consistent_rows(&region).await;

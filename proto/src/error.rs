@@ -59,6 +59,8 @@ impl From<Error> for Status {
             TableNotFound | FamilyNotFound | NamespaceNotFound | RegionNotFound | SnapshotNotFound => Code::NotFound,
             TableExists | SnapshotExists | NamespaceExists => Code::AlreadyExists,
             TableDisabled | TableEnabled | TableReadOnly | NamespaceNotEmpty => Code::FailedPrecondition,
+            Unauthenticated => Code::Unauthenticated,
+            PermissionDenied => Code::PermissionDenied,
             NotServing | Unavailable => Code::Unavailable,
             Busy | DiskFull => Code::ResourceExhausted,
             RowInterrupted => Code::Aborted,

@@ -1,6 +1,6 @@
 //! Ranges of row keys and of timestamps, and the printable form of keys.
 
-use std::fmt;
+use std::fmt::{self, Write};
 use std::ops::Range;
 
 use bytes::Bytes;
@@ -50,6 +50,21 @@ pub fn successor(row: &[u8]) -> Bytes {
 pub fn above_prefix(prefix: &[u8]) -> Option<Bytes> {
     let last = prefix.iter().rposition(|&byte| byte < u8::MAX)?;
     Some([&prefix[..last], &[prefix[last] + 1]].concat().into())
+}
+
+/// UTF-8 as it is, but for control characters and the backslash, and the rest as `Escaped` has it.
+pub fn escape(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(2 * bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        for c in chunk.valid().chars() {
+            match c.is_control() || c == '\\' {
+                true => _ = write!(text, "{}", Escaped(c.encode_utf8(&mut [0; 4]).as_bytes())),
+                false => text.push(c),
+            }
+        }
+        _ = write!(text, "{}", Escaped(chunk.invalid()));
+    }
+    text
 }
 
 /// Shows bytes as HBase does: printable ASCII as it is, and the rest and the backslash as `\xHH`.

@@ -3,6 +3,7 @@
 //! This crate is internal, and its Rust API may change in any release. Applications use `widecol-client`; the stable
 //! contract for other languages is the .proto files under `widecol/v1`.
 
+pub mod access;
 pub mod aggregate;
 mod codec;
 pub mod error;
@@ -12,6 +13,7 @@ pub mod limits;
 pub mod net;
 pub mod packed;
 pub mod schema;
+pub mod tls;
 pub mod varint;
 
 pub use error::Result;
@@ -25,6 +27,11 @@ pub mod v1 {
 /// The gRPC API between a cluster's own processes.
 pub mod internal {
     tonic::include_proto!("widecol.internal");
+}
+
+/// The gRPC API of the console and the doctor.
+pub mod inspector {
+    tonic::include_proto!("widecol.inspector");
 }
 
 /// The encoded descriptors of the public API, for gRPC reflection.

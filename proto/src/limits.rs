@@ -13,8 +13,6 @@ pub const MAX_TABLE_NAME_BYTES: usize = 255;
 pub const MAX_QUALIFIER_BYTES: usize = 64 * 1024;
 /// A table is created in one Raft entry. It may split further afterwards.
 pub const MAX_SPLIT_KEYS: usize = 100_000;
-pub const DEFAULT_MAX_CELL_BYTES: usize = 10 << 20;
-pub const DEFAULT_MAX_REQUEST_BYTES: usize = 256 << 20;
 /// The size at which a page of rows ends. The cell that crosses it is still included.
 pub const MAX_PAGE_BYTES: usize = 1 << 20;
 pub const MAX_HFILE_READ_BYTES: usize = 1 << 20;

@@ -8,12 +8,20 @@ use std::time::Duration;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
-use tonic::transport::{Channel, Endpoint};
+use tonic::metadata::AsciiMetadataValue;
+use tonic::service::Interceptor;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::Endpoint;
 
+use crate::access::User;
 use crate::key::Quoted;
 use crate::{Error, Result};
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:16020";
+
+/// With it, a node makes a call for a user. From anyone else it counts for nothing.
+pub const ON_BEHALF_HEADER: &str = "widecol-user";
+const MAX_TOKEN_BYTES: usize = 1024;
 
 pub const STREAM_WINDOW_BYTES: u32 = 4 << 20;
 /// Far above one stream's window, so that a few unread streams do not stall the others.
@@ -35,7 +43,74 @@ pub type Connecting = Pin<Box<dyn Future<Output = io::Result<Box<dyn Connection>
 /// Opens byte streams. A simulation supplies its own.
 pub trait Connector: Send + Sync + 'static {
     fn connect(&self, address: String) -> Connecting;
+
+    fn credentials(&self) -> Credentials {
+        Credentials::default()
+    }
 }
+
+/// What every call on a channel shows.
+#[derive(Clone, Default)]
+pub struct Credentials {
+    authorization: Option<AsciiMetadataValue>,
+    on_behalf: Option<AsciiMetadataValue>,
+}
+
+impl Credentials {
+    pub fn of_token(token: &str) -> Result<Self> {
+        let is_token =
+            (1..=MAX_TOKEN_BYTES).contains(&token.len()) && token.bytes().all(|byte| byte.is_ascii_graphic());
+        let value = AsciiMetadataValue::try_from(format!("Bearer {token}")).ok().filter(|_| is_token);
+        let malformed = || Error::invalid(format!("a token is 1 to {MAX_TOKEN_BYTES} ASCII characters with no space"));
+        let mut value = value.ok_or_else(malformed)?;
+        value.set_sensitive(true);
+        Ok(Self { authorization: Some(value), on_behalf: None })
+    }
+
+    pub fn token(&self) -> Option<&[u8]> {
+        self.authorization.as_ref()?.as_bytes().strip_prefix(b"Bearer ")
+    }
+
+    pub fn on_behalf_of(self, user: Option<&User>) -> Self {
+        let value = |user: &User| user.name.as_bytes().try_into().expect("a user's name has no control character");
+        Self { on_behalf: user.map(value), ..self }
+    }
+
+    pub fn add_to<T>(&self, request: &mut tonic::Request<T>) {
+        for (name, value) in [("authorization", &self.authorization), (ON_BEHALF_HEADER, &self.on_behalf)] {
+            value.iter().for_each(|value| _ = request.metadata_mut().insert(name, value.clone()));
+        }
+    }
+
+    /// A connector that reaches what `network` does, and shows these.
+    pub fn shown_on(self, network: Arc<dyn Connector>) -> Arc<dyn Connector> {
+        Arc::new(Showing { network, credentials: self })
+    }
+}
+
+impl Interceptor for Credentials {
+    fn call(&mut self, mut request: tonic::Request<()>) -> tonic::Result<tonic::Request<()>> {
+        self.add_to(&mut request);
+        Ok(request)
+    }
+}
+
+struct Showing {
+    network: Arc<dyn Connector>,
+    credentials: Credentials,
+}
+
+impl Connector for Showing {
+    fn connect(&self, address: String) -> Connecting {
+        self.network.connect(address)
+    }
+
+    fn credentials(&self) -> Credentials {
+        self.credentials.clone()
+    }
+}
+
+pub type Channel = InterceptedService<tonic::transport::Channel, Credentials>;
 
 pub struct TcpConnector;
 
@@ -64,9 +139,10 @@ pub fn channel(connector: &Arc<dyn Connector>, address: &str) -> Result<Channel>
         .connect_timeout(CONNECT_TIMEOUT)
         .http2_keep_alive_interval(PING_INTERVAL)
         .keep_alive_timeout(PING_TIMEOUT);
-    let (connector, address) = (connector.clone(), address.to_owned());
-    Ok(endpoint.connect_with_connector_lazy(tower::service_fn(move |_| {
+    let (credentials, connector, address) = (connector.credentials(), connector.clone(), address.to_owned());
+    let connection = endpoint.connect_with_connector_lazy(tower::service_fn(move |_| {
         let connecting = connector.connect(address.clone());
         async move { connecting.await.map(TokioIo::new) }
-    })))
+    }));
+    Ok(InterceptedService::new(connection, credentials))
 }

@@ -2,15 +2,13 @@
 
 use std::path::PathBuf;
 
-use widecol_proto::net::DEFAULT_ADDRESS;
+use widecol_flags::Connect;
 
 /// Where to connect, and what to run.
 #[derive(Clone, Debug, clap::Args)]
 pub struct Args {
-    /// Addresses of one or more nodes, separated by commas
-    #[arg(long, env = "WIDECOL_CONNECT", value_name = "HOST:PORT", value_delimiter = ',')]
-    #[arg(default_value = DEFAULT_ADDRESS)]
-    pub connect: Vec<String>,
+    #[command(flatten)]
+    pub connect: Connect,
 
     #[command(flatten)]
     pub script: ScriptArgs,

@@ -21,6 +21,7 @@ use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use tokio::runtime::Handle;
+use widecol_client::{Client, ClientBuilder};
 
 pub use args::{Args, ScriptArgs};
 use input::Script;
@@ -30,14 +31,19 @@ pub use terminal::TerminalModes;
 
 /// Runs the shell until its input ends. Call it from outside the runtime.
 pub fn run(args: Args, runtime: &Handle) -> anyhow::Result<ExitCode> {
-    run_on(&args.connect, args.script, runtime)
+    run_on(Client::builder().connector(args.connect.connector()?), &args.connect.addresses, args.script, runtime)
 }
 
 /// Runs the shell on the nodes at `addresses` until its input ends. Call it from outside the runtime.
 ///
 /// The shell handles SIGINT itself. An error means that it could not connect, read its input or write its output; a
 /// failed command is reported here and shows only in the status.
-pub fn run_on(addresses: &[String], args: ScriptArgs, runtime: &Handle) -> anyhow::Result<ExitCode> {
+pub fn run_on(
+    client: ClientBuilder,
+    addresses: &[String],
+    args: ScriptArgs,
+    runtime: &Handle,
+) -> anyhow::Result<ExitCode> {
     let mode = match args.noninteractive {
         true => Mode::StopAtError,
         false if io::stdin().is_terminal() => Mode::Prompt,
@@ -49,5 +55,5 @@ pub fn run_on(addresses: &[String], args: ScriptArgs, runtime: &Handle) -> anyho
         None => Some(Script::stdin()?),
     };
     let out = Output::new(if args.json { Form::Json } else { Form::Text });
-    Session::run(addresses, mode, script, out, runtime).map(ExitCode::from)
+    Session::run(client.connect(addresses), mode, script, out, runtime).map(ExitCode::from)
 }

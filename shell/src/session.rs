@@ -90,7 +90,7 @@ pub struct Session {
 impl Session {
     /// Returns the exit status.
     pub fn run(
-        addresses: &[String],
+        connecting: impl Future<Output = widecol_client::Result<Client>>,
         mode: Mode,
         script: Option<Script>,
         out: Output,
@@ -98,7 +98,7 @@ impl Session {
     ) -> anyhow::Result<u8> {
         let interrupts = runtime.block_on(async { signal(SignalKind::interrupt()) }).context("cannot handle Ctrl-C")?;
         let mut runner = Runner { runtime: runtime.clone(), interrupts };
-        let Some(client) = runner.run(Client::connect(addresses)) else { return Ok(INTERRUPTED) };
+        let Some(client) = runner.run(connecting) else { return Ok(INTERRUPTED) };
         let client = client?;
         let editor = (mode == Mode::Prompt).then(|| editor(client.admin(), runtime.clone())).transpose()?;
         let context = Context::new(client, out, editor);

@@ -52,6 +52,7 @@ impl Cluster {
         let mut nodes = Vec::from_iter(addresses.iter().enumerate().map(|(number, address)| {
             let mut node = Server::new(&FLAGS);
             node.flags.extend(shared.clone());
+            node.flags.push("--insecure".into());
             (node.address, node.variables, node.launcher) =
                 (address.clone(), store.variables(), network::add_node(number));
             node.spawn("server");

@@ -7,19 +7,20 @@ use serde_json::{Value, json};
 use widecol_client::Mutation;
 
 use super::server;
+use crate::support::eventually;
 
 const JSON: &str = "application/json";
 const RAW: &str = "application/octet-stream";
 const XML: &str = "text/xml";
 
 pub struct Answer {
-    status: u16,
-    head: String,
-    body: Vec<u8>,
+    pub status: u16,
+    pub head: String,
+    pub body: Vec<u8>,
 }
 
 impl Answer {
-    fn json(&self) -> Value {
+    pub fn json(&self) -> Value {
         serde_json::from_slice(&self.body).unwrap_or_else(|_| panic!("{}{}", self.head, self.body.escape_ascii()))
     }
 
@@ -29,13 +30,13 @@ impl Answer {
     }
 
     #[track_caller]
-    fn says(&self, status: u16, cause: &str) {
+    pub fn says(&self, status: u16, cause: &str) {
         let text = String::from_utf8_lossy(&self.body);
         assert!(self.status == status && text.contains(cause), "{} {text}", self.status);
     }
 }
 
-fn exchange(address: &str, head: &str, body: &[u8]) -> Answer {
+pub fn exchange(address: &str, head: &str, body: &[u8]) -> Answer {
     let (mut stream, mut answer) = (TcpStream::connect(address).unwrap(), Vec::new());
     stream.write_all(&[head.as_bytes(), b"\r\n\r\n", body].concat()).unwrap();
     stream.read_to_end(&mut answer).unwrap();
@@ -74,6 +75,24 @@ async fn any_bytes_in_a_key_and_a_column_are_the_same_row_for_every_protocol() {
     let row = json!({"Row": [{"key": "c2NoZW1h", "Cell": [{"column": "ZjphIGI=", "timestamp": 5, "$": "dg=="}]}]});
     assert_eq!(["/t/%73chema/f:a+b", "/t/c2NoZW1h?e=b64"].map(|path| get(address, path).json()), [row.clone(), row]);
     assert_eq!(super::thrift::Connection::to(address).get_keys("schema"), ["schema"]);
+}
+
+#[tokio::test]
+async fn a_gzipped_body_is_inflated_within_the_limit_and_no_other_encoding_is_stored() {
+    let (server, table) = server(&["--memory", "64MiB"]).await;
+    let put = |encoding, body: &[u8]| {
+        let head = format!("PUT /t/r/f:q HTTP/1.0\r\nContent-Type: {RAW}\r\nContent-Encoding: {encoding}");
+        exchange(&server.address, &format!("{head}\r\nContent-Length: {}", body.len()), body)
+    };
+    let gzip = |plain: &[u8]| {
+        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        encoder.write_all(plain).and_then(|()| encoder.finish()).unwrap()
+    };
+    put("gzip", &gzip(b"hello")).says(200, "");
+    put("gzip", &gzip(b"cut short")[..20]).says(400, "not gzip");
+    put("gzip", &gzip(&vec![0; 50 << 20])).says(413, "the request");
+    put("br", b"v").says(415, "Content-Encoding");
+    assert_eq!(table.get("r").await.unwrap().unwrap().value("f", "q"), Some(&b"hello"[..]));
 }
 
 #[tokio::test]
@@ -153,15 +172,18 @@ async fn bad_requests_are_refused_with_their_cause_and_write_nothing() {
 }
 
 #[tokio::test]
-async fn scanners_are_bounded_and_finished_ones_make_way() {
+async fn scanners_are_bounded_and_only_idle_ones_make_way() {
     let (server, _) = server(&["--memory", "64MiB"]).await;
     let (address, mut answers) =
         (&server.address, (0..100).map(|_| send(&server.address, "POST /t/scanner", JSON, "{}")));
-    let first = open_scanner(address, "{}");
+    let (oldest, first) = (open_scanner(address, "{}"), open_scanner(address, "{}"));
     answers.find(|answer| answer.status != 201).unwrap().says(503, "memory for scanners");
     assert_eq!(get(address, &first).status, 204);
     let (second, third) = (open_scanner(address, "{}"), send(address, "POST /t/scanner", JSON, "{}"));
     assert_eq!([third.status, get(address, &second).status], [503, 204]);
     open_scanner(address, "{}");
-    get(address, &first).says(404, "memory was short");
+    // happybase asks once more after the last rows, and then closes.
+    assert_eq!(get(address, &first).status, 204);
+    eventually("an idle one is dropped", async || send(address, "POST /t/scanner", JSON, "{}").status == 201).await;
+    get(address, &oldest).says(404, "memory was short");
 }

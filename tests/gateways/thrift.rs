@@ -5,19 +5,19 @@ use bytes::Buf;
 
 use super::server;
 
-fn sized(bytes: &[u8]) -> Vec<u8> {
+pub fn sized(bytes: &[u8]) -> Vec<u8> {
     [&(bytes.len() as u32).to_be_bytes(), bytes].concat()
 }
 
-fn string(field: u8, text: &str) -> Vec<u8> {
+pub fn string(field: u8, text: &str) -> Vec<u8> {
     [&[11, 0, field][..], &sized(text.as_bytes())].concat()
 }
 
-fn int(field: u8, number: i32) -> Vec<u8> {
+pub fn int(field: u8, number: i32) -> Vec<u8> {
     [&[8, 0, field][..], &number.to_be_bytes()].concat()
 }
 
-fn head(kind: u8, method: &str) -> Vec<u8> {
+pub fn head(kind: u8, method: &str) -> Vec<u8> {
     [&[0x80, 1, 0, kind][..], &sized(method.as_bytes()), &[0, 0, 0, 9]].concat()
 }
 
@@ -33,7 +33,7 @@ impl Connection {
     }
 
     /// The reply after its head.
-    fn call(&mut self, method: &str, arguments: &[Vec<u8>]) -> Vec<u8> {
+    pub fn call(&mut self, method: &str, arguments: &[Vec<u8>]) -> Vec<u8> {
         self.0.write_all(&sized(&[head(1, method), arguments.concat(), vec![0]].concat())).unwrap();
         let mut size = [0; 4];
         self.0.read_exact(&mut size).unwrap();

@@ -86,6 +86,7 @@ impl Rig {
 async fn connect(server: &Server) -> Connection {
     let version = Some(ClientVersion::default());
     let header = ConnectionHeader {
+        attributes: Vec::new(),
         service: "ClientService".into(),
         cell_codec: Some(widecol_hbase::cells::CODEC.into()),
         version,

@@ -55,6 +55,7 @@ async fn a_log_that_finds_the_disk_full_waits_while_reads_go_on() {
     let (disk, listener) = (MemoryDisk::new(0), TcpListener::bind("127.0.0.1:0").await.unwrap());
     let address = listener.local_addr().unwrap().to_string();
     let surroundings = Surroundings {
+        security: Default::default(),
         env: Env::simulated(disk.storage(), Arc::new(SystemClock), 0),
         raft_disk: RaftDisk::memory(),
         connector: Arc::new(TcpConnector),

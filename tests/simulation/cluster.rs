@@ -137,7 +137,14 @@ impl Cluster {
         let main = async move {
             let env =
                 Env::simulated(storage, Arc::new(NodeClock { start: Instant::now(), start_ms, offset_ms, bug }), seed);
-            let surroundings = Surroundings { env, raft_disk, connector, address: address(node), node_id };
+            let surroundings = Surroundings {
+                env,
+                raft_disk,
+                connector,
+                address: address(node),
+                node_id,
+                security: Default::default(),
+            };
             let node = Node::start(&settings, surroundings, connections).await?;
             must_rebuild.set(false);
             let serve = async {

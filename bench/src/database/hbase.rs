@@ -33,9 +33,9 @@ pub struct Hbase {
 type Queued = (Action, oneshot::Sender<widecol_proto::Result<Row>>);
 
 impl Hbase {
-    /// Connects, and creates the table if it is missing. Up to `batch` gets and puts share a call.
-    pub async fn open(zookeepers: &[String], table: &str, family: &str, batch: usize) -> Result<Self> {
-        let (client, family_bytes) = (Client::connect(zookeepers).await?, Bytes::from(family.to_owned()));
+    /// Creates the table if it is missing. Up to `batch` gets and puts share a call.
+    pub async fn open(client: &Client, table: &str, family: &str, batch: usize) -> Result<Self> {
+        let family_bytes = Bytes::from(family.to_owned());
         match client.schema(table).await.with_context(|| format!("cannot open the table {table:?}"))? {
             Some(schema) => {
                 ensure!(schema.families.iter().any(|schema| schema.name == family), missing_family(table, family))

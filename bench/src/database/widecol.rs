@@ -13,9 +13,8 @@ pub struct Widecol {
 }
 
 impl Widecol {
-    /// Connects, and creates the table if it is missing.
-    pub async fn open(addresses: &[String], table: &str, family: &str) -> Result<Self> {
-        let client = Client::connect(addresses).await?;
+    /// Creates the table if it is missing.
+    pub async fn open(client: &Client, table: &str, family: &str) -> Result<Self> {
         let admin = client.admin();
         let info = match admin.create_table(TableSchema::new(table).with_family(FamilySchema::new(family))).await {
             Err(error) if error.reason() == Reason::TableExists => admin.describe_table(table).await,

@@ -12,7 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, timeout};
-use widecol_client::{Admin, Client, Error, ErrorKind, FamilySchema, SplitAlgorithm, Table, TableSchema};
+use widecol_client::{Admin, Error, ErrorKind, FamilySchema, SplitAlgorithm, Table, TableSchema};
 
 use super::list::LINKS_PER_READ;
 use super::report::{Counts, Report};
@@ -38,7 +38,7 @@ struct Run {
 }
 
 pub async fn run(args: Verify) -> Result<()> {
-    let client = Client::connect(&args.nodes.connect).await?;
+    let client = args.nodes.client().await?;
     let name = format!("widecol_verify_{:08x}", rand::random::<u32>());
     let run = Arc::new(Run {
         table: client.table(&name),

@@ -1,5 +1,6 @@
 //! Managing namespaces, tables, regions, snapshots and servers.
 
+mod access;
 mod calls;
 mod cluster;
 mod info;
@@ -19,6 +20,7 @@ use widecol_proto::v1;
 use crate::router::{Cluster, Deadline, Effect};
 use crate::{Error, IntoBytes, Reason, Result};
 
+pub use access::{Grant, Identity, Scope};
 pub use calls::{Compact, MoveRegion, Split, Target};
 pub use cluster::Switch;
 pub use info::{ClusterStatus, RegionInfo, RegionLoad, RegionState, ServerStatus, SnapshotInfo, TableInfo, TableState};

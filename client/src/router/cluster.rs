@@ -45,6 +45,7 @@ impl Cluster {
         let ledger = Arc::new(Ledger::new(random.random_range(1..=u64::MAX)));
         let cluster = Self { transport, ledger, nodes, random: Mutex::new(random) };
         match cluster.live_node().await {
+            Err(Failure::Refused(error)) if error.code() == ErrorCode::Unauthenticated => Err(error.into()),
             // A node that refuses is there, and perhaps still starting.
             Ok(_) | Err(Failure::Refused(_)) => Ok(cluster),
             Err(failure) => Err(Error::unavailable(format!("cannot connect to widecol: {}", failure.into_error()))),
@@ -80,8 +81,14 @@ impl Cluster {
 
     /// Asks once where regions are.
     pub(super) async fn locate(&self, request: LocateRequest) -> widecol_proto::Result<LocateResponse> {
-        let (_, response) = self.ask("Locate", request).await.map_err(Failure::into_error)?;
-        let response: LocateResponse = decode(response)?;
+        let (node, response) = self.ask("Locate", request).await.map_err(Failure::into_error)?;
+        let mut response: LocateResponse = decode(response)?;
+        // Behind a mapped port or a tunnel, the node's own idea of its address leads nowhere, or to another server.
+        if response.is_alone {
+            let open = response.regions.iter_mut().filter(|region| !region.server.is_empty());
+            open.for_each(|region| region.server.clone_from(&node.address));
+            return Ok(response);
+        }
         let servers = response.regions.iter().map(|region| &region.server).filter(|server| !server.is_empty());
         self.nodes.lock().learn(&*self.transport, response.nodes.iter().chain(servers));
         Ok(response)
@@ -104,8 +111,8 @@ impl Cluster {
     /// Finds a node that answers, and learns of others from it.
     async fn live_node(&self) -> Result<Arc<Node>, Failure> {
         let (node, response) = self.ask("ListNodes", ListNodesRequest {}).await?;
-        let ListNodesResponse { addresses } = decode(response).map_err(Failure::Unsent)?;
-        self.nodes.lock().learn(&*self.transport, &addresses);
+        let ListNodesResponse { addresses, is_alone } = decode(response).map_err(Failure::Unsent)?;
+        self.nodes.lock().learn(&*self.transport, addresses.iter().filter(|_| !is_alone));
         Ok(node)
     }
 

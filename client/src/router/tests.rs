@@ -83,12 +83,12 @@ impl Server for FakeServer {
         let is_cut_off = self.reach().await? == Some(Fault::CutOff);
         let (mut world, nodes) = (self.1.0.lock(), vec!["a".into(), "b".into()]);
         match method {
-            "ListNodes" => Ok(v1::ListNodesResponse { addresses: nodes }.encode_to_vec().into()),
+            "ListNodes" => Ok(v1::ListNodesResponse { addresses: nodes, is_alone: false }.encode_to_vec().into()),
             "Locate" => {
                 let epoch = if is_cut_off { 1 } else { world.owners.len() };
                 let server = world.owners[epoch - 1].into();
                 let regions = vec![v1::Region { server, epoch: epoch as u64, ..Default::default() }];
-                Ok(v1::LocateResponse { regions, max_request_bytes: 1 << 20, nodes, table_state: 0 }
+                Ok(v1::LocateResponse { regions, max_request_bytes: 1 << 20, nodes, ..Default::default() }
                     .encode_to_vec()
                     .into())
             }

@@ -8,10 +8,9 @@ use futures::Stream;
 use tonic::client::Grpc;
 use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 use tonic::codegen::http::uri::PathAndQuery;
-use tonic::transport::Channel;
 use tonic::{ConnectError, Request, Status, Streaming};
 use widecol_proto::Error;
-use widecol_proto::net::{Connector, channel};
+use widecol_proto::net::{Channel, Connector, channel};
 
 use super::Failure;
 

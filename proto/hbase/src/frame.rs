@@ -9,6 +9,8 @@ use widecol_proto::{Error, Result};
 use crate::cells::Block;
 use crate::wire::CellBlockSize;
 
+/// The attribute of a connection in which widecol takes a token.
+pub const TOKEN_ATTRIBUTE: &str = "widecol.token";
 /// Then come a version and a kind of authentication.
 pub const MAGIC: &[u8; 4] = b"HBas";
 pub const SIMPLE_PREAMBLE: &[u8; 6] = b"HBas\0\x50";

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use widecol_storage::Env;
 use widecol_storage::names::HFileName;
+use widecol_storage::{Activities, Env};
 
 use crate::Metrics;
 use crate::block_room::BlockRoom;
@@ -18,7 +18,7 @@ use crate::result_room::ResultRoom;
 /// Hints beyond this are dropped; the collector's listing finds those files.
 const MAX_RELEASED_FILES: usize = 10_000;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Settings {
     /// Reads under way may hold a tenth as much again.
     pub block_cache_bytes: u64,
@@ -43,6 +43,7 @@ pub struct Engine {
     pub env: Env,
     pub settings: Settings,
     pub metrics: Metrics,
+    pub activities: Activities,
     pub(crate) cache: Arc<BlockCache>,
     pub(crate) block_room: BlockRoom,
     pub(crate) nonce_room: Arc<NonceRoom>,
@@ -58,6 +59,7 @@ pub struct Engine {
 impl Engine {
     pub fn new(env: Env, settings: Settings, metrics: Metrics) -> Arc<Self> {
         Arc::new(Self {
+            activities: Activities::new(env.clock.clone()),
             cache: BlockCache::new(settings.block_cache_bytes).into(),
             block_room: BlockRoom::new(settings.block_cache_bytes / 10),
             nonce_room: NonceRoom::new(settings.nonce_bytes),
@@ -70,6 +72,16 @@ impl Engine {
             settings,
             metrics,
         })
+    }
+
+    /// One that hosts no region, and only reads files.
+    pub fn for_reading(env: Env, block_cache_bytes: u64) -> Arc<Self> {
+        let settings = Settings { block_cache_bytes, compaction_bytes_per_second: u64::MAX, ..Settings::default() };
+        Self::new(env, settings, Metrics::default())
+    }
+
+    pub fn block_cache_bytes(&self) -> u64 {
+        self.cache.size_bytes()
     }
 
     /// The memory of all memstores, including flushed ones that a read still holds.

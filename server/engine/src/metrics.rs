@@ -1,13 +1,51 @@
 //! What the engine counts.
 
+use std::time::Duration;
+
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
+
+/// A histogram of seconds, from 64 µs to about five minutes.
+#[derive(Clone)]
+pub struct Times(Histogram);
+
+impl Default for Times {
+    fn default() -> Self {
+        Self(Self::histogram())
+    }
+}
+
+impl Times {
+    fn histogram() -> Histogram {
+        Histogram::new(exponential_buckets(64e-6, 4.0, 12))
+    }
+
+    /// One for each value of the label.
+    pub fn registered<const N: usize>(
+        registry: &mut Registry,
+        [name, help, label]: [&'static str; 3],
+        values: [&'static str; N],
+    ) -> [Self; N] {
+        let family = Family::<[(&str, &str); 1], _>::new_with_constructor(Self::histogram as fn() -> _);
+        registry.register(name, help, family.clone());
+        values.map(|value| Self(family.get_or_create_owned(&[(label, value)])))
+    }
+
+    pub fn observe(&self, time: Duration) {
+        self.0.observe(time.as_secs_f64());
+    }
+}
 
 #[derive(Default)]
 pub struct Metrics {
     pub wal_syncs: Counter,
+    pub wal_sync_times: Times,
+    pub flush_times: Times,
+    pub compaction_times: Times,
+    pub damaged_files: Counter,
     pub wal_written_bytes: Counter,
     pub wal_size_bytes: Gauge,
     pub wal_torn_tails: Counter,
@@ -30,6 +68,9 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn registered(registry: &mut Registry) -> Self {
+        let names = ["work_duration_seconds", "How long the storage engine's work takes", "kind"];
+        let [wal_sync_times, flush_times, compaction_times] =
+            Times::registered(registry, names, ["wal_sync", "flush", "compaction"]);
         let mut counter = |name: &str, help: &str| {
             let counter = Counter::default();
             registry.register(name, help, counter.clone());
@@ -39,6 +80,10 @@ impl Metrics {
         let skipped = Family::<[(&str, &str); 1], Counter>::default();
         let metrics = Self {
             wal_syncs: counter("wal_syncs", "Batches forced to disk"),
+            wal_sync_times,
+            flush_times,
+            compaction_times,
+            damaged_files: counter("damaged_files", "HFiles in which a read has found damage"),
             wal_written_bytes: counter("wal_written_bytes", "Bytes appended to the log"),
             wal_size_bytes: Gauge::default(),
             wal_torn_tails: counter("wal_torn_tails", "Recovered logs that ended in an incomplete batch"),

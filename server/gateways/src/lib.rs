@@ -14,8 +14,9 @@ use std::sync::Arc;
 
 use axum::extract::Request;
 use axum::response::Response;
-use tokio::io::{AsyncRead, AsyncWrite};
-use widecol_client::ClientBuilder;
+use widecol_client::{Client, ClientBuilder};
+use widecol_proto::Result;
+use widecol_proto::access::Principal;
 use widecol_proto::v1::admin_server::Admin;
 use widecol_regionserver::{Connection, RegionServer, Settings};
 use widecol_storage::Env;
@@ -27,10 +28,13 @@ pub struct Backend {
     /// `None` while the node is not ready, so that clients ask another.
     pub cluster_id: Box<dyn Fn() -> Option<String> + Send + Sync>,
     /// For the calls that may belong on other nodes.
-    pub client: Box<dyn Fn() -> ClientBuilder + Send + Sync>,
+    pub client: Box<dyn Fn(&Principal) -> ClientBuilder + Send + Sync>,
     pub settings: Settings,
     pub env: Env,
 }
+
+/// Tells who a connection's caller is, given the token that it shows, if any.
+pub type Identify<'a> = &'a (dyn Fn(Option<&[u8]>) -> Result<Principal> + Sync);
 
 /// HBase's Import needs a cluster's id in the form of a UUID.
 fn as_uuid(hex_digits: &str) -> String {
@@ -52,7 +56,7 @@ pub enum Protocol {
 
 impl Protocol {
     /// `None` for HTTP, and for one that no gateway speaks.
-    pub async fn of<S: AsyncRead + Unpin>(connection: &mut Connection<S>) -> io::Result<Option<Self>> {
+    pub async fn of(connection: &mut Connection) -> io::Result<Option<Self>> {
         Ok(match &connection.peek().await? {
             b"HBas" | b"Regi" | b"Secu" => Some(Self::HBase),
             zookeeper::HEALTH_CHECK => Some(Self::ZooKeeper),
@@ -67,29 +71,35 @@ impl Protocol {
 
 #[derive(Clone)]
 pub struct Gateways {
-    hbase: Arc<hbase::Gateway>,
+    hbase: Arc<hbase::Shared>,
     routed: Arc<routed::Routed>,
 }
 
 impl Gateways {
     pub fn new(backend: Backend) -> Self {
         let backend = Arc::new(backend);
-        Self { hbase: hbase::Gateway::new(backend.clone()), routed: routed::Routed::new(backend) }
+        Self { hbase: hbase::Shared::new(backend.clone()), routed: routed::Routed::new(backend) }
     }
 
     /// Returns when the connection has ended.
-    pub async fn serve<S: AsyncRead + AsyncWrite + Unpin>(&self, protocol: Protocol, connection: Connection<S>) {
+    pub async fn serve(&self, protocol: Protocol, connection: Connection, identify: Identify<'_>) {
         let account = connection.account().clone();
         let outcome = match protocol {
-            Protocol::HBase => hbase::serve(&self.hbase, connection, account).await,
+            Protocol::HBase => hbase::serve(&self.hbase, connection, account, identify).await,
             Protocol::ZooKeeper => zookeeper::serve(&self.hbase.backend, connection, account).await,
-            Protocol::Thrift => thrift::serve(&self.routed, connection).await,
+            Protocol::Thrift => thrift::serve(&self.routed, connection, identify(None)).await,
         };
         if let Err(error) = outcome {
             tracing::debug!("a connection of a {protocol:?} client has ended: {error}");
         }
     }
 
+    /// One whose calls are the caller's.
+    pub async fn client(&self, caller: &Principal) -> widecol_client::Result<Client> {
+        self.routed.client(caller).await
+    }
+
+    /// The request has its `Principal` among its extensions.
     pub async fn answer_rest(self, request: Request) -> Response {
         rest::answer(self.routed, request).await
     }

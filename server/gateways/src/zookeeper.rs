@@ -1,6 +1,7 @@
 //! As much of ZooKeeper as HBase's clients need in order to find a cluster: three znodes, to be read.
 //!
 //! They never change, as each node names itself. So no watch ever fires, and a session is nothing but its number.
+//! They hold only the cluster's id and the node's address, and so are open to anyone.
 
 use std::io;
 use std::sync::Arc;
@@ -72,6 +73,7 @@ pub async fn serve(
     let (mut reply, mut is_last) = (open_session(request, backend.env.random.next_u64())?, false);
     loop {
         frames.reader.write_all(&[&(reply.len() as u32).to_be_bytes()[..], &reply].concat()).await?;
+        frames.reader.flush().await?;
         if is_last {
             return frames.reader.shutdown().await;
         }

@@ -15,7 +15,7 @@ use widecol_coordination::Group;
 use widecol_coordination::catalog::{Catalog, Region, RegionState};
 use widecol_proto::net::Connector;
 use widecol_proto::{Error, ErrorCode, Result};
-use widecol_storage::{Env, Storage, marker};
+use widecol_storage::{Activities, Env, Storage, marker};
 
 use crate::Settings;
 use crate::balancer::Balancer;
@@ -37,6 +37,7 @@ pub(crate) struct Context {
     pub connector: Arc<dyn Connector>,
     pub directory: Arc<Directory>,
     pub term: u64,
+    pub activities: Activities,
     pub hosts: Hosts,
     pub contacts: Mutex<BTreeMap<u64, Contact>>,
     pub hints: Hints,
@@ -60,6 +61,7 @@ impl Context {
             connector: candidate.connector.clone(),
             directory: candidate.directory.clone(),
             term,
+            activities: candidate.activities.clone(),
             hosts: Hosts::new(candidate.connector.clone()),
             contacts: Mutex::default(),
             hints: Hints::default(),

@@ -29,11 +29,12 @@ pub(crate) struct Contact {
     pub stuck_for: Duration,
     /// It has only registered. Until it sends a heartbeat, it cannot be told that its address is wrong.
     pub is_starting: bool,
+    pub grants_version: u64,
 }
 
 impl Contact {
     pub fn now() -> Self {
-        Self { at: Instant::now(), stuck_for: Duration::ZERO, is_starting: false }
+        Self { at: Instant::now(), stuck_for: Duration::ZERO, is_starting: false, grants_version: 0 }
     }
 }
 
@@ -102,7 +103,7 @@ pub(crate) async fn run(context: Arc<Context>, mut has_handed_over: bool) {
         }
         for server in &servers {
             if let Some(cause) = verdicts.get(&server.incarnation) {
-                warn!("declaring the server {} dead: {cause}", server.address);
+                warn!(server = server.address, "declaring the server {} dead: {cause}", server.address);
                 context.group.commit(Command::DeclareDead(server.incarnation)).await.ok();
             }
         }

@@ -9,11 +9,11 @@ use futures::{Stream, StreamExt};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 use tonic::metadata::MetadataValue;
-use tonic::transport::Channel;
 use tonic::{ConnectError, Request, Response, Status};
+use widecol_proto::access::Principal;
 use widecol_proto::internal::peer_client::PeerClient;
 use widecol_proto::internal::{IdentifyRequest, IdentifyResponse};
-use widecol_proto::net::{self, Connector};
+use widecol_proto::net::{self, Channel, Connector, Credentials};
 use widecol_proto::{Error, ErrorCode, Result};
 
 use crate::Settings;
@@ -38,6 +38,8 @@ struct Known {
     leader: Option<String>,
     masters: Vec<String>,
     channels: BTreeMap<String, Channel>,
+    /// Why the latest master that was asked in vain gave no answer.
+    silence: Option<String>,
 }
 
 /// What a call means to its caller if no answer comes.
@@ -87,11 +89,17 @@ impl Directory {
 
     /// The members of a Raft group among the other masters known here, as they answer.
     pub fn members(&self) -> impl Stream<Item = IdentifyResponse> + Unpin {
-        let ask = |address: String| async move { self.identify(&address).await };
+        let ask = |address: String| async move {
+            self.identify(&address).await.inspect_err(|error| self.known.lock().silence = Some(error.message.clone()))
+        };
         // A node that is still starting would wait in vain for its own answer.
         let others = self.masters().into_iter().filter(|address| *address != self.own_address);
         let answers: FuturesUnordered<_> = others.map(ask).collect();
         answers.filter_map(|answer| std::future::ready(answer.ok().filter(|answer| !answer.masters.is_empty())))
+    }
+
+    pub fn take_silence(&self) -> Option<String> {
+        self.known.lock().silence.take()
     }
 
     async fn leader(&self) -> Option<String> {
@@ -152,7 +160,7 @@ impl Candidate {
         let replaced = async { _ = standing.wait_for(|now| is_voter && now.leader.as_ref() != Some(&leader)).await };
         let result = tokio::select! {
             biased;
-            result = self.forward(&leader, request.into_inner(), kind, remote) => result,
+            result = self.forward(&leader, request, kind, remote) => result,
             () = replaced => Err(unanswered(&leader, kind, "it is no longer the active master")),
         };
         if result
@@ -167,11 +175,13 @@ impl Candidate {
     pub async fn forward<R, T, F: Future<Output = tonic::Result<Response<T>>>>(
         &self,
         address: &str,
-        message: R,
+        received: Request<R>,
         kind: Kind,
         remote: impl FnOnce(Channel, Request<R>) -> F,
     ) -> Result<T> {
-        let mut request = Request::new(message);
+        let credentials = Credentials::default().on_behalf_of(received.extensions().get().and_then(Principal::user));
+        let mut request = Request::new(received.into_inner());
+        credentials.add_to(&mut request);
         request.metadata_mut().insert(FORWARDED, MetadataValue::from_static("1"));
         let call = remote(self.directory.channel(address)?, request);
         let answer = match kind {

@@ -11,11 +11,10 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
-use tonic::transport::Channel;
 use widecol_coordination::catalog::{Region, Server};
 use widecol_proto::internal::RegionRequest;
 use widecol_proto::internal::region_host_client::RegionHostClient;
-use widecol_proto::net::{self, Connector};
+use widecol_proto::net::{self, Channel, Connector};
 use widecol_proto::{Error, Result};
 
 const MAX_REPLY_BYTES: usize = 64 << 20;

@@ -13,6 +13,7 @@ use tonic::{Request, Response};
 use tracing::{info, warn};
 use widecol_coordination::RaftDisk;
 use widecol_coordination::catalog::Catalog;
+use widecol_proto::access::Principal;
 use widecol_proto::internal::peer_server::Peer;
 use widecol_proto::internal::{IdentifyRequest, IdentifyResponse, StepRequest, StepResponse};
 use widecol_proto::v1::MasterRequest;
@@ -91,10 +92,11 @@ pub(crate) async fn complete(candidate: &Arc<Candidate>) -> Result<()> {
     };
     while !candidate.cluster.initialized() {
         let Some(member) = candidate.directory.members().next().await else {
-            wait(
-                "no node of --masters is a master. The first founds a cluster on empty storage; if every node has lost \
-                 its --data, run `widecol rebuild` on the first",
-            )
+            let silence = candidate.directory.take_silence().map_or_else(String::new, |cause| format!(" ({cause})"));
+            wait(&format!(
+                "no node of --masters is a master{silence}. The first founds a cluster on empty storage; if every node \
+                 has lost its --data, run `widecol rebuild` on the first",
+            ))
             .await;
             continue;
         };
@@ -125,7 +127,7 @@ pub(crate) async fn complete(candidate: &Arc<Candidate>) -> Result<()> {
             continue;
         }
         let request = MasterRequest { address: settings.address.clone(), request_id: 0 };
-        match AdminService(candidate.clone()).add_master(Request::new(request)).await {
+        match AdminService::new(candidate, Some(Principal::Node)).add_master(Request::new(request)).await {
             Ok(_) => {
                 info!("this node is now one of the masters");
                 break;

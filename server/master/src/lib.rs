@@ -26,7 +26,7 @@ mod tests;
 
 pub use admin::AdminService;
 pub use joining::PeerService;
-pub use master::{HMaster, Settings};
+pub use master::{HMaster, Settings, Troubles};
 pub use membership::MasterService;
 #[cfg(feature = "fuzzing")]
 pub use rebuild::catalog_from as rebuilt_catalog;

@@ -12,13 +12,15 @@ use tracing::{info, warn};
 use widecol_coordination::catalog::command::Identity;
 use widecol_coordination::catalog::{Command, Member};
 use widecol_coordination::{Group, RaftDisk, Standing};
+use widecol_proto::access::{Principal, Scope};
 use widecol_proto::internal::master_server::MasterServer;
 use widecol_proto::internal::peer_server::PeerServer;
 use widecol_proto::net::Connector;
 use widecol_proto::v1::admin_server::AdminServer;
 use widecol_proto::{Error, Result};
-use widecol_storage::Env;
+use widecol_storage::{Activities, Env};
 
+use crate::admin::reports;
 use crate::collector::{Collected, Collector};
 use crate::context::Context;
 use crate::directory::Directory;
@@ -67,6 +69,13 @@ pub struct HMaster {
     _stop_on_drop: Arc<DropGuard>,
 }
 
+#[derive(Default)]
+pub struct Troubles {
+    pub dead_servers: usize,
+    pub failed_regions: usize,
+    pub pending_regions: usize,
+}
+
 /// What a node keeps whether or not it is the active master.
 pub(crate) struct Candidate {
     pub env: Env,
@@ -81,6 +90,7 @@ pub(crate) struct Candidate {
     pub was_admitted: AtomicBool,
     pub failure: Arc<SetOnce<Error>>,
     pub stopping: CancellationToken,
+    pub activities: Activities,
 }
 
 impl HMaster {
@@ -100,6 +110,7 @@ impl HMaster {
             was_admitted: false.into(),
             failure: Arc::default(),
             stopping: CancellationToken::new(),
+            activities: Activities::new(env.clock.clone()),
             env,
             settings,
             connector,
@@ -132,9 +143,9 @@ impl HMaster {
         AdminServer::new(self.admin()).max_decoding_message_size(limit)
     }
 
-    /// For calls from within the process.
+    /// For calls from within the process. Each must have its `Principal` among its extensions.
     pub fn admin(&self) -> AdminService {
-        AdminService(self.candidate.clone())
+        AdminService::new(&self.candidate, None)
     }
 
     /// Known once the node has joined.
@@ -161,9 +172,34 @@ impl HMaster {
 
     /// Whether this node is the only master, and knows of no region server but its own.
     pub fn is_alone(&self) -> bool {
+        reports::is_alone(&self.candidate.group.catalog(), &self.candidate.settings)
+    }
+
+    /// `None` if this node has no catalog to go by.
+    pub fn permit_admin(&self, caller: &Principal) -> Option<Result<()>> {
+        let is_voter = self.standing().is_voter;
+        is_voter.then(|| self.candidate.group.catalog().grants().require(caller, "A", Scope::CLUSTER))
+    }
+
+    pub fn standing(&self) -> Standing {
+        self.candidate.group.standing().borrow().clone()
+    }
+
+    pub fn activities(&self) -> &Activities {
+        &self.candidate.activities
+    }
+
+    /// `None` unless this is the active master.
+    pub fn troubles(&self) -> Option<Troubles> {
+        self.candidate.active()?;
         let catalog = self.candidate.group.catalog();
-        let mut servers = catalog.servers().filter(|server| catalog.is_live(server.incarnation));
-        catalog.cluster().members.len() == 1 && servers.all(|server| server.address == self.candidate.settings.address)
+        let serving = catalog.tables().filter(|table| table.should_serve());
+        let mut troubles = Troubles { dead_servers: catalog.cluster().dead.len(), ..Troubles::default() };
+        for region in serving.flat_map(|table| catalog.regions_of(table.schema.id)) {
+            troubles.failed_regions += usize::from(region.failure.is_some());
+            troubles.pending_regions += usize::from(region.is_pending());
+        }
+        Some(troubles)
     }
 
     /// Resolves if the master had to stop. The node should then stop too.

@@ -75,11 +75,12 @@ async fn register(context: Arc<Context>, request: RegisterRequest) -> Result<Reg
 }
 
 async fn heartbeat(context: Arc<Context>, request: HeartbeatRequest) -> Result<HeartbeatResponse> {
-    let HeartbeatRequest { incarnation, splits, released_files, stuck_ms, is_leaving } = request;
+    let HeartbeatRequest { incarnation, splits, released_files, stuck_ms, is_leaving, grants_version } = request;
     if !admit(&context, incarnation).await? {
         return Ok(HeartbeatResponse { dead: true, ..HeartbeatResponse::default() });
     }
-    let contact = Contact { stuck_for: Duration::from_millis(stuck_ms), ..Contact::now() };
+    let stuck_for = Duration::from_millis(stuck_ms);
+    let contact = Contact { stuck_for, grants_version: grants_version.unwrap_or(0), ..Contact::now() };
     context.contacts.lock().insert(incarnation, contact);
     if is_leaving && context.group.catalog().server(incarnation).is_some_and(|server| !server.is_leaving) {
         context.group.commit(Command::Leaving(incarnation)).await?;
@@ -92,6 +93,8 @@ async fn heartbeat(context: Arc<Context>, request: HeartbeatRequest) -> Result<H
         dead: false,
         is_handing_over: is_leaving && context.is_handing_over(&catalog, incarnation),
         is_compaction_off: !catalog.is_on(Switch::Compaction),
+        grants: (grants_version < Some(catalog.namespaces().version)).then(|| catalog.grants().clone()),
+        grants_version: catalog.namespaces().version,
     })
 }
 

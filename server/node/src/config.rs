@@ -2,18 +2,17 @@
 //! The file's values go through the flags' own parsers, so all three accept the same.
 
 use std::ffi::OsString;
-use std::io::Read;
-use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use clap::parser::ValueSource;
 use clap::{ArgMatches, CommandFactory, Parser};
+use widecol_flags::read_file;
 use widecol_proto::key::Quoted;
 
 use crate::{Role, Settings};
 
 const VARIABLE_PREFIX: &str = "WIDECOL_";
-const MAX_FILE_BYTES: u64 = 1 << 20;
+const LISTS: [&str; 4] = ["listen", "masters", "listen_as", "allowed_hosts"];
 
 impl Settings {
     /// `matches` are those of a command that has `Settings` among its arguments.
@@ -32,7 +31,7 @@ impl Settings {
             flags.extend(matches.get_raw(key).into_iter().flatten().map(|value| flag(key, value)));
         }
         if let Some(path) = matches.get_one::<std::path::PathBuf>("config") {
-            let entries = read_file(path).with_context(|| format!("cannot use the settings in {}", path.display()))?;
+            let entries = read_file("--config", path, parse_file)?;
             flags.extend(entries.into_iter().filter(|(key, _)| !is_given(key)).map(|(key, value)| flag(&key, value)));
         }
         Ok(flags)
@@ -62,22 +61,15 @@ fn check_variables(names: impl Iterator<Item = OsString>) -> Result<()> {
     for name in names {
         let name = name.to_string_lossy();
         let Some(key) = name.strip_prefix(VARIABLE_PREFIX) else { continue };
-        // CONNECT is the shell's and the benchmark's. Kubernetes sets the others for a service named widecol.
-        let is_foreign = key == "CONNECT" || key.split('_').any(|word| word == "SERVICE" || word == "PORT");
+        // Kubernetes sets the latter for a service named widecol.
+        let is_foreign = widecol_flags::VARIABLES.contains(&&*name)
+            || key.split('_').any(|word| word == "SERVICE" || word == "PORT");
         if !is_foreign && !keys().iter().any(|known| known.to_uppercase() == key) {
             let nearest = nearest_key(key).to_uppercase();
             bail!("the variable {} is not a setting; the nearest is {VARIABLE_PREFIX}{nearest}", Quoted(&*name));
         }
     }
     Ok(())
-}
-
-#[expect(clippy::disallowed_types, reason = "the settings are read before there is a server")]
-fn read_file(path: &Path) -> Result<Vec<(String, String)>> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "it is longer than the limit of {MAX_FILE_BYTES} bytes");
-    parse_file(str::from_utf8(&bytes).context("it must be saved as UTF-8")?)
 }
 
 /// The library's own text would print the line as it is, which hides a no-break space and obeys a control character.
@@ -99,13 +91,14 @@ fn parse_file(text: &str) -> Result<Vec<(String, String)>> {
             bail!("{} is not a setting; the nearest is '{}'", Quoted(&written_key), nearest_key(&key));
         }
         let values = match value {
-            toml::Value::Array(values) if key == "listen" || key == "masters" => values,
+            toml::Value::Array(values) if LISTS.contains(&&key[..]) => values,
             value => vec![value],
         };
         for value in values {
             let text = match value {
                 toml::Value::String(text) => text,
                 toml::Value::Integer(number) => number.to_string(),
+                toml::Value::Boolean(flag) if key == "insecure" => flag.to_string(),
                 other => bail!("{key} must be a string or a whole number, but is a TOML {}", other.type_str()),
             };
             parse([flag(&key, &text)]).map_err(|error| {
@@ -157,7 +150,7 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         for (bytes, cause) in [(&[b'#'; 2 << 20][..], "longer than the limit"), (b"data = '\xe9'", "saved as UTF-8")] {
             std::fs::write(&file, bytes).unwrap();
-            assert!(read_file(file.path()).unwrap_err().to_string().contains(cause));
+            assert!(format!("{:#}", read_file("--config", file.path(), parse_file).unwrap_err()).contains(cause));
         }
     }
 

@@ -1,46 +1,39 @@
 //! The plain HTTP routes, which share the port with gRPC.
 
+use std::future::ready;
 use std::sync::Arc;
 
-use axum::Router;
 use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use axum::routing::get;
-use prometheus_client::registry::Registry;
+use axum::{Router, middleware};
 use widecol_gateways::Gateways;
 use widecol_proto::v1::data_server;
 use widecol_proto::{Error, ErrorCode};
 
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+use crate::console::Console;
+use crate::metrics::{self, Metrics};
+use crate::security::{guard, is_grpc};
 
-pub fn add_routes(
-    router: Router,
-    registry: Registry,
-    gateways: Gateways,
-    is_ready: impl Fn() -> bool + Clone + Send + Sync + 'static,
-) -> Router {
-    let registry = Arc::new(registry);
-    let ready =
-        move || if is_ready() { (StatusCode::OK, "ready\n") } else { (StatusCode::SERVICE_UNAVAILABLE, "not ready\n") };
-    router
+pub fn add_routes(grpc: Router, metrics: Metrics, console: Console) -> Router {
+    let (metrics, roles, gateways) = (Arc::new(metrics), console.roles.clone(), console.gateways.clone());
+    let readiness = move || {
+        if roles.is_ready() { (StatusCode::OK, "ready\n") } else { (StatusCode::SERVICE_UNAVAILABLE, "not ready\n") }
+    };
+    console
+        .add_routes(grpc)
         .route("/-/healthy", get(async || "healthy\n"))
-        .route("/-/ready", get(move || std::future::ready(ready())))
-        .route("/metrics", get(move || std::future::ready(metrics(&registry))))
+        .route("/-/ready", get(move || ready(readiness())))
+        .route("/metrics", get(move || ready(([(CONTENT_TYPE, metrics::MEDIA_TYPE)], metrics.text()))))
         .fallback(move |request| other(gateways.clone(), request))
-}
-
-fn metrics(registry: &Registry) -> Response {
-    let mut text = String::new();
-    match prometheus_client::encoding::text::encode(&mut text, registry) {
-        Ok(()) => ([(CONTENT_TYPE, OPEN_METRICS)], text).into_response(),
-        Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
-    }
+        // Last, so that it stands before all of them.
+        .layer(middleware::from_fn(guard))
 }
 
 async fn other(gateways: Gateways, request: Request) -> Response {
-    if !request.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc")) {
+    if !is_grpc(&request) {
         return gateways.answer_rest(request).await;
     }
     // A client may still have routes from before the node changed its role, and must look for new ones.

@@ -8,26 +8,26 @@ use anyhow::Result;
 use futures::Stream;
 use futures::future::OptionFuture;
 use prometheus_client::registry::Registry;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::service::Routes;
-use tonic::transport::server::Connected;
-use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 use widecol_client::Client;
 use widecol_coordination::RaftDisk;
 use widecol_gateways::{Backend, Gateways};
 use widecol_master::HMaster;
 use widecol_proto::net::Connector;
-use widecol_proto::v1::{admin_server, data_server};
 use widecol_regionserver::{Connections, RegionServer};
 use widecol_storage::Env;
 
+use crate::console::Console;
+use crate::inspector::Inspector;
+use crate::metrics::Metrics;
+use crate::port::{Arrival, Port};
+use crate::roles::Roles;
 use crate::shortcut::Shortcut;
-use crate::{Role, Settings, http, port};
+use crate::{Role, Security, Settings, http};
 
 const STARTUP_POLL: Duration = Duration::from_millis(2);
-const HEALTH_POLL: Duration = Duration::from_millis(500);
 
 /// What a node takes from outside, beyond its settings and its connections.
 pub struct Surroundings {
@@ -37,6 +37,7 @@ pub struct Surroundings {
     /// Where others reach the node.
     pub address: String,
     pub node_id: u64,
+    pub security: Security,
 }
 
 pub struct Node {
@@ -45,23 +46,14 @@ pub struct Node {
     _tasks: [AbortOnDropHandle<()>; 3],
 }
 
-#[derive(Clone)]
-struct Roles {
-    master: HMaster,
-    region_server: Option<RegionServer>,
-}
-
 impl Node {
     /// Starts to serve. Regions open in the time that follows; see [`Self::ready`].
-    pub async fn start<C>(
+    pub async fn start(
         settings: &Settings,
         surroundings: Surroundings,
-        connections: impl Stream<Item = io::Result<C>> + Send + 'static,
-    ) -> Result<Self>
-    where
-        C: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static,
-    {
-        let Surroundings { env, raft_disk, connector, address, node_id } = surroundings;
+        connections: impl Stream<Item = io::Result<impl Into<Arrival> + Send + 'static>> + Send + 'static,
+    ) -> Result<Self> {
+        let Surroundings { env, raft_disk, connector, address, node_id, security } = surroundings;
         let server_settings = settings.region_server(&address, node_id);
         let master_settings = settings.master(address, server_settings.request_limit_bytes());
         let mut registry = Registry::with_prefix("widecol");
@@ -77,9 +69,11 @@ impl Node {
                 .register_encoded_file_descriptor_set(widecol_proto::FILE_DESCRIPTORS)
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
+        let inspector = Inspector::new(settings, env.clone(), roles.clone());
         let mut grpc = Routes::new(roles.master.admin_service())
             .add_service(roles.master.master_service())
             .add_service(roles.master.peer_service())
+            .add_service(inspector.service())
             .add_service(health_service)
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?);
@@ -90,24 +84,22 @@ impl Node {
             address: server_settings.address.clone(),
             network: connector,
             connections: accounts.clone(),
-            grpc: grpc.clone(),
             region_server: roles.region_server.clone(),
         };
-        let (probed, random) = (roles.clone(), env.random.clone());
+        let (probed, random, way) = (roles.clone(), env.random.clone(), shortcut.clone());
         let gateways = Gateways::new(Backend {
             admin: Box::new(roles.master.admin()),
             region_server: roles.region_server.clone(),
             cluster_id: Box::new(move || probed.master.cluster_id().filter(|_| probed.is_ready())),
-            client: Box::new(move || Client::builder().seed(random.next_u64()).transport(shortcut.transport())),
+            client: Box::new(move |caller| Client::builder().seed(random.next_u64()).transport(way.transport(caller))),
             settings: server_settings,
             env,
         });
-        let probed = roles.clone();
-        let routes = Routes::from(http::add_routes(grpc.into_axum_router(), registry, gateways.clone(), move || {
-            probed.is_ready()
-        }));
+        let metrics = Metrics::new(registry, &security, inspector);
+        let console = Console { roles: roles.clone(), gateways: gateways.clone(), shortcut };
+        let routes = Routes::from(http::add_routes(grpc.into_axum_router(), metrics, console)).prepare();
         let tasks = [
-            tokio::spawn(port::serve(connections, accounts.clone(), routes.prepare(), gateways)),
+            tokio::spawn(Port { security: security.into(), routes, gateways }.serve(connections, accounts.clone())),
             tokio::spawn(accounts.keep_sweeping()),
             tokio::spawn(roles.clone().keep_reporting_health(health.clone())),
         ];
@@ -148,29 +140,5 @@ impl Node {
         master.hand_over().await;
         master.shut_down().await;
         Ok(left.unwrap_or(Ok(()))?)
-    }
-}
-
-impl Roles {
-    fn is_ready(&self) -> bool {
-        self.master.is_ready() && self.region_server.as_ref().is_none_or(RegionServer::is_ready)
-    }
-
-    async fn report_health(&self, health: &HealthReporter) {
-        let status = if self.is_ready() { ServingStatus::Serving } else { ServingStatus::NotServing };
-        for service in ["", data_server::SERVICE_NAME, admin_server::SERVICE_NAME] {
-            health.set_service_status(service, status).await;
-        }
-    }
-
-    async fn keep_reporting_health(self, health: HealthReporter) {
-        let mut was_ready = false;
-        loop {
-            tokio::time::sleep(HEALTH_POLL).await;
-            let is_ready = self.is_ready();
-            if std::mem::replace(&mut was_ready, is_ready) != is_ready {
-                self.report_health(&health).await;
-            }
-        }
     }
 }

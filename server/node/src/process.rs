@@ -1,27 +1,29 @@
 //! A node in a real process: its directory, its sockets and its threads.
 
-use std::io::IsTerminal;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use futures::{StreamExt, stream};
+use futures::channel::mpsc;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::transport::server::TcpIncoming;
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
-use widecol_proto::net::{Connecting, Connector, TcpConnector};
+use widecol_client::{Client, ClientBuilder};
+use widecol_proto::net::{Connecting, Connection, Connector};
 use widecol_storage::{Env, Executor, Random, SystemClock};
 
 use crate::ballast::Ballast;
 use crate::data_dir::DataDir;
-use crate::{Node, RaftDisk, Settings, Surroundings};
+use crate::port::Arrival;
+use crate::security::Door;
+use crate::{Node, RaftDisk, Security, Settings, Surroundings};
 
+const PIPE_BYTES: usize = 256 << 10;
 /// After a failed accept, which mostly means that descriptors have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
@@ -29,6 +31,7 @@ pub struct Process {
     pub node: Node,
     /// Where others reach the node.
     pub address: String,
+    connector: Arc<dyn Connector>,
     _data_dir: DataDir,
     _ballast: AbortOnDropHandle<()>,
 }
@@ -37,35 +40,11 @@ impl Process {
     /// Flushes and compactions run on `background`, and all else on the current runtime.
     pub async fn start(settings: &Settings, background: Handle) -> Result<Self> {
         let settings = &Settings { max_connections: fit_descriptors(settings.max_connections), ..settings.clone() };
-        let random = Random::from_entropy();
+        let ((security, network, credentials), random) = (Security::load(settings)?, Random::from_entropy());
         let data_dir = DataDir::lock(&settings.data, &random).await?;
-        let (mut listeners, mut bound) = (Vec::new(), Vec::new());
-        for address in &settings.listen {
-            let listener =
-                TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} (--listen)"))?;
-            bound.push(listener.local_addr()?);
-            listeners.push(TcpIncoming::from(listener).with_nodelay(Some(true)));
-        }
-        let chosen = bound.iter().position(|address| !address.ip().is_loopback()).unwrap_or(0);
-        let first = *bound.get(chosen).context("there is no address to listen on")?;
-        let address = match &settings.advertise {
-            Some(address) => address.clone(),
-            None if first.ip().is_unspecified() => {
-                bail!("clients cannot connect to {first}: give their host:port with --advertise")
-            }
-            // As it was written, since that is how --masters names the node.
-            None => format!("{}:{}", settings.listen[chosen].rsplit_once(':').unwrap_or_default().0, first.port()),
-        };
-        for exposed in bound.iter().filter(|address| !address.ip().is_loopback()) {
-            tracing::warn!("there is no authentication: anyone who reaches {exposed} can read and change all data");
-        }
-        let connections = stream::select_all(listeners).then(async |accepted| {
-            if let Err(error) = &accepted {
-                tracing::warn!("cannot accept a connection: {error}");
-                tokio::time::sleep(ACCEPT_PAUSE).await;
-            }
-            accepted
-        });
+        let (address, accepted) = listen(settings).await?;
+        let (pipes, piped) = mpsc::unbounded();
+        let connector = credentials.shown_on(Arc::new(NodeConnector { advertised: address.clone(), pipes, network }));
 
         let surroundings = Surroundings {
             env: Env {
@@ -79,15 +58,79 @@ impl Process {
                 executor: Executor::Threads { background },
             },
             raft_disk: RaftDisk::file(data_dir.raft_log()),
-            connector: Arc::new(NodeConnector { advertised: address.clone(), own_socket: reachable(first) }),
+            connector: connector.clone(),
             address: address.clone(),
             node_id: data_dir.node_id,
+            security,
         };
-        let starting = Node::start(settings, surroundings, connections);
+        let starting = Node::start(settings, surroundings, stream::select(accepted, piped.map(Ok)));
         let node = starting.await.with_context(|| format!("cannot start on {}", settings.data.display()))?;
         let ballast = tokio::spawn(Ballast::new(&settings.data, settings.disk_reserve).keep());
-        Ok(Self { node, address, _data_dir: data_dir, _ballast: AbortOnDropHandle::new(ballast) })
+        Ok(Self { node, address, connector, _data_dir: data_dir, _ballast: AbortOnDropHandle::new(ballast) })
     }
+
+    /// A client with the node's own rights.
+    pub fn client(&self) -> ClientBuilder {
+        Client::builder().connector(self.connector.clone())
+    }
+}
+
+/// Gives the address to advertise too.
+async fn listen(settings: &Settings) -> Result<(String, BoxStream<'static, io::Result<Arrival>>)> {
+    let mapped = settings.listen_as.iter().map(|listener| (&listener.address, Door::Mapped(listener.user[..].into())));
+    let (mut listeners, mut bound) = (Vec::new(), Vec::new());
+    for (address, door) in settings.listen.iter().map(|address| (address, Door::Network)).chain(mapped) {
+        let unusable = || format!("cannot listen on {address} (--listen)");
+        let sockets = Vec::from_iter(tokio::net::lookup_host(address).await.with_context(unusable)?);
+        if sockets.iter().any(|socket| !socket.ip().is_loopback()) {
+            check_exposure(settings, address, &door)?;
+        }
+        let listener = TcpListener::bind(&sockets[..]).await.with_context(unusable)?;
+        bound.push(listener.local_addr()?);
+        listeners.push(
+            TcpIncoming::from(listener)
+                .with_nodelay(Some(true))
+                .map_ok(move |socket| Arrival(Box::new(socket), door.clone())),
+        );
+    }
+    bound.truncate(settings.listen.len());
+    let chosen = bound.iter().position(|address| !address.ip().is_loopback()).unwrap_or(0);
+    let first = *bound.get(chosen).context("there is no address to listen on")?;
+    let address = match &settings.advertise {
+        Some(address) => address.clone(),
+        None if first.ip().is_unspecified() => {
+            bail!("clients cannot connect to {first}: give their host:port with --advertise")
+        }
+        // As it was written, since that is how --masters names the node.
+        None => format!("{}:{}", settings.listen[chosen].rsplit_once(':').unwrap_or_default().0, first.port()),
+    };
+    let accepted = stream::select_all(listeners).then(|accepted| async {
+        if let Err(error) = &accepted {
+            tracing::warn!("cannot accept a connection: {error}");
+            tokio::time::sleep(ACCEPT_PAUSE).await;
+        }
+        accepted
+    });
+    Ok((address, accepted.boxed()))
+}
+
+/// For a listener that other machines may reach.
+fn check_exposure(settings: &Settings, address: &str, door: &Door) -> Result<()> {
+    let (risk, cure) = match door {
+        Door::Mapped(user) => {
+            (format!("anyone who reaches {address} is taken for the user {user}"), "keep it to loopback")
+        }
+        _ if !settings.has_authentication() => {
+            (format!("anyone who reaches {address} can read and change all data"), "give --users and --tls-cert")
+        }
+        _ if settings.tls_cert.is_none() => (format!("tokens travel to {address} unencrypted"), "give --tls-cert"),
+        _ => return Ok(()),
+    };
+    if !settings.insecure {
+        bail!("refusing to listen, since {risk}: {cure}, or allow it with --insecure");
+    }
+    tracing::warn!("{risk}");
+    Ok(())
 }
 
 /// Raises the limit on descriptors, and gives how many connections fit into half of it. The rest is for files and peers.
@@ -113,31 +156,24 @@ pub fn avoid_huge_pages() {
     rustix::thread::disable_transparent_huge_pages(true).ok();
 }
 
-/// Lets a node reach itself even if its advertised address works only from outside, as with a mapped port.
+/// A node reaches itself through a pipe, as its address may work only from outside, behind a mapped port.
 struct NodeConnector {
     advertised: String,
-    own_socket: SocketAddr,
+    /// Bounded by the node's own channels.
+    pipes: mpsc::UnboundedSender<Arrival>,
+    network: Arc<dyn Connector>,
 }
 
 impl Connector for NodeConnector {
     fn connect(&self, address: String) -> Connecting {
-        TcpConnector.connect(if address == self.advertised { self.own_socket.to_string() } else { address })
+        if address != self.advertised {
+            return self.network.connect(address);
+        }
+        let (near, far) = tokio::io::duplex(PIPE_BYTES);
+        let sent = self.pipes.unbounded_send(Arrival(Box::new(far), Door::Own));
+        let connection = sent.map(|()| Box::new(near) as Box<dyn Connection>);
+        Box::pin(std::future::ready(connection.map_err(|_| io::ErrorKind::ConnectionRefused.into())))
     }
-}
-
-fn reachable(mut bound: SocketAddr) -> SocketAddr {
-    if bound.ip().is_unspecified() {
-        bound.set_ip(if bound.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
-    }
-    bound
-}
-
-/// Logs to standard error. Libraries are heard only from warnings up, unless the level is `trace`.
-pub fn init_logging(level: LevelFilter) {
-    let libraries = if level == LevelFilter::TRACE { level } else { level.min(LevelFilter::WARN) };
-    let lines = tracing_subscriber::fmt::layer().with_target(false).with_ansi(std::io::stderr().is_terminal());
-    let filter = Targets::new().with_default(libraries).with_target("widecol", level);
-    tracing_subscriber::registry().with(lines.with_writer(std::io::stderr)).with(filter).init();
 }
 
 /// A task that has panicked may have left a region half changed, whereas a restart recovers from the log.

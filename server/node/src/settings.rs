@@ -18,7 +18,7 @@ pub struct Settings {
     #[arg(long, env = "WIDECOL_DATA", value_name = "DIR", default_value = "widecol-data", value_parser = directory)]
     pub data: PathBuf,
 
-    /// The host:port for gRPC, HTTP and HBase's clients; may be repeated, and port 0 takes a free one
+    /// The host:port for every protocol; may be repeated, and port 0 takes a free one
     #[arg(long, env = "WIDECOL_LISTEN", value_name = "ADDR", default_value = DEFAULT_ADDRESS, value_delimiter = ',')]
     pub listen: Vec<String>,
 
@@ -45,6 +45,48 @@ pub struct Settings {
     /// The least severe messages to log: off, error, warn, info, debug or trace [default: info, in `local` warn]
     #[arg(long, env = "WIDECOL_LOG_LEVEL", value_name = "LEVEL", value_parser = level)]
     pub log_level: Option<LevelFilter>,
+
+    /// Lines of text, or one JSON object on each line
+    #[arg(long, env = "WIDECOL_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
+
+    /// The file of users and the digests of their tokens. With it, a caller must be known; see `widecol add-user`
+    #[arg(long, env = "WIDECOL_USERS", value_name = "FILE", help_heading = SECURITY)]
+    pub users: Option<PathBuf>,
+
+    /// This node's certificate chain in PEM. With it, a caller must speak TLS
+    #[arg(long, env = "WIDECOL_TLS_CERT", value_name = "FILE", help_heading = SECURITY)]
+    pub tls_cert: Option<PathBuf>,
+
+    /// Its private key
+    #[arg(long, env = "WIDECOL_TLS_KEY", value_name = "FILE", help_heading = SECURITY)]
+    pub tls_key: Option<PathBuf>,
+
+    /// The authorities that sign the other nodes' certificates
+    #[arg(long, env = "WIDECOL_TLS_CA", value_name = "FILE", help_heading = SECURITY)]
+    pub tls_ca: Option<PathBuf>,
+
+    /// The authorities that sign users' certificates, whose common name is the user. With it, a caller must be known
+    #[arg(long, env = "WIDECOL_CLIENT_CA", value_name = "FILE", help_heading = SECURITY)]
+    pub client_ca: Option<PathBuf>,
+
+    /// A file with the secret by which the nodes of a cluster know each other
+    #[arg(long, env = "WIDECOL_CLUSTER_KEY", value_name = "FILE", help_heading = SECURITY)]
+    pub cluster_key: Option<PathBuf>,
+
+    /// A further listener that takes every caller for that user, for clients that cannot prove who they are
+    #[arg(long, env = "WIDECOL_LISTEN_AS", value_name = "USER@ADDR", value_delimiter = ',', help_heading = SECURITY)]
+    #[arg(value_parser = mapped_listener)]
+    pub listen_as: Vec<MappedListener>,
+
+    /// Further host names by which plain HTTP may call this node
+    #[arg(long, env = "WIDECOL_ALLOWED_HOSTS", value_name = "HOST", value_delimiter = ',', help_heading = SECURITY)]
+    pub allowed_hosts: Vec<String>,
+
+    /// Listen beyond loopback even without authentication, without TLS, or with --listen-as
+    #[arg(long, env = "WIDECOL_INSECURE", value_name = "BOOL", help_heading = SECURITY)]
+    #[arg(action = clap::ArgAction::Set, num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
+    pub insecure: bool,
 
     /// VERSIONS for a new family that does not give it
     #[arg(long, env = "WIDECOL_DEFAULT_VERSIONS", value_name = "N", default_value = "3", help_heading = TUNING)]
@@ -106,6 +148,11 @@ pub struct Settings {
     #[arg(value_parser = time(Duration::from_millis(100)))]
     pub scan_lease: Duration,
 
+    /// The console lists the latest requests that took this long
+    #[arg(long, env = "WIDECOL_SLOW_REQUEST", value_name = "TIME", default_value = "500ms", help_heading = TUNING)]
+    #[arg(value_parser = time(Duration::ZERO))]
+    pub slow_request: Duration,
+
     /// How much of --data may hold copies of HFiles that live on S3 or HDFS
     #[arg(long, env = "WIDECOL_STORAGE_CACHE_SIZE", value_name = "SIZE", default_value = "10GiB", help_heading = TUNING)]
     #[arg(value_parser = size(0, 1 << 60))]
@@ -141,6 +188,24 @@ pub enum Role {
     Region,
 }
 
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Debug)]
+pub struct MappedListener {
+    pub user: String,
+    pub address: String,
+}
+
+fn mapped_listener(text: &str) -> Result<MappedListener, String> {
+    let (user, listen) = text.trim().rsplit_once('@').ok_or("expected user@host:port")?;
+    widecol_proto::access::check_user_name(user).map_err(|error| error.message)?;
+    Ok(MappedListener { user: user.into(), address: address(listen)? })
+}
+
 fn address(text: &str) -> Result<String, &'static str> {
     let is_valid =
         text.trim().rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
@@ -152,6 +217,7 @@ fn level(text: &str) -> Result<LevelFilter, &'static str> {
     text.parse().ok().filter(|_| !text.is_empty()).ok_or("expected off, error, warn, info, debug or trace")
 }
 
+const SECURITY: &str = "Security";
 const TUNING: &str = "Tuning";
 
 fn directory(text: &str) -> Result<PathBuf, &'static str> {
@@ -182,6 +248,10 @@ fn time(least: Duration) -> impl TypedValueParser<Value = Duration> {
 impl Settings {
     pub fn memory_bytes(&self) -> u64 {
         self.memory.unwrap_or_else(|| machine_memory_bytes() / 4)
+    }
+
+    pub(crate) fn has_authentication(&self) -> bool {
+        self.users.is_some() || self.client_ca.is_some()
     }
 
     pub fn storage_url(&self) -> String {
@@ -219,6 +289,7 @@ impl Settings {
             max_wal_bytes: self.max_wal_size,
             disk_reserve_bytes: self.disk_reserve,
             scan_lease: self.scan_lease,
+            slow_request: self.slow_request,
             compaction_bytes_per_second: self.compaction_rate,
             major_compaction_period: self.major_compaction_period,
         }

@@ -15,13 +15,12 @@ use std::time::Duration;
 use futures::task::AtomicWaker;
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
-use tonic::transport::server::Connected;
-use widecol_proto::net::STREAM_WINDOW_BYTES;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use widecol_proto::net::{Connection as Socket, STREAM_WINDOW_BYTES};
 
-use crate::Settings;
 use crate::allowance::{Allowance, Charge, Share};
 use crate::metrics::ConnectionMetrics;
+use crate::{Connection, Settings};
 
 const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
 /// A connection has stalled if a message has been under way for so many sweeps, in which it has not moved so much.
@@ -29,8 +28,6 @@ const STALL_SWEEPS: u64 = 8;
 const PROGRESS_BYTES: u64 = 16 << 10;
 /// Catches one stalled call on a connection that is otherwise busy.
 const MAX_TRANSFER_SWEEPS: u64 = 240;
-/// The least that HTTP/2 allows a connection.
-const SMALLEST_WINDOW_BYTES: u32 = 65_535;
 /// A new connection's window is this part of what the others have left.
 const WINDOW_PARTS: u64 = 32;
 
@@ -110,7 +107,7 @@ impl Connections {
     }
 
     /// At the limit, the connection that has been quiet for longest makes way.
-    pub fn accept<S>(self: &Arc<Self>, socket: S) -> Connection<S> {
+    pub fn accept(self: &Arc<Self>, socket: Box<dyn Socket>) -> Connection {
         let (account, now, open) = (self.new_account(), self.sweeps.load(Relaxed), &mut *self.open.lock());
         if open.by_number.len() >= self.max_connections {
             let quietest = open.by_number.iter().rev().min_by_key(|(_, watched)| watched.last_active());
@@ -126,7 +123,8 @@ impl Connections {
         open.free_window_bytes -= extra_window_bytes;
         open.by_number.insert(number, Watched { account: account.clone(), activity: (now, 0), progress: (now, 0) });
         self.metrics.open.inc();
-        Connection { socket, peeked: Vec::new(), account, all: self.clone(), number, extra_window_bytes }
+        let counted = Counted { socket, account: account.clone(), all: self.clone(), number, extra_window_bytes };
+        Connection::new(Box::new(counted), account, extra_window_bytes as u32)
     }
 
     pub async fn keep_sweeping(self: Arc<Self>) {
@@ -226,54 +224,32 @@ impl Drop for Transfer {
 }
 
 /// A socket that counts what it moves, and fails once it has been closed.
-pub struct Connection<S> {
-    socket: S,
-    /// Taken from the socket, and still to be read.
-    peeked: Vec<u8>,
+struct Counted {
+    socket: Box<dyn Socket>,
     account: Arc<Account>,
     all: Arc<Connections>,
     number: u64,
     extra_window_bytes: u64,
 }
 
-impl<S: AsyncRead + Unpin> Connection<S> {
-    /// Waits for the first bytes, and leaves them to be read.
-    pub async fn peek<const N: usize>(&mut self) -> io::Result<[u8; N]> {
-        let mut first = [0; N];
-        self.read_exact(&mut first).await?;
-        self.peeked.splice(..0, first);
-        Ok(first)
-    }
-}
-
-impl<S: Unpin> Connection<S> {
-    pub fn account(&self) -> &Arc<Account> {
-        &self.account
-    }
-
-    /// How much the peer may send before the server takes it: on the connection, and on one of its streams.
-    pub fn window_bytes(&self) -> (u32, u32) {
-        let extra_bytes = self.extra_window_bytes as u32;
-        (SMALLEST_WINDOW_BYTES + extra_bytes, SMALLEST_WINDOW_BYTES / 4 + extra_bytes / 2)
-    }
-
+impl Counted {
     fn poll_moving(
         &mut self,
         context: &mut Context<'_>,
-        poll: impl FnOnce(Pin<&mut S>, &mut Context<'_>) -> Poll<io::Result<usize>>,
+        poll: impl FnOnce(Pin<&mut dyn Socket>, &mut Context<'_>) -> Poll<io::Result<usize>>,
     ) -> Poll<io::Result<usize>> {
         self.account.socket.register(context.waker());
         if self.account.is_closed.load(Relaxed) {
             return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
         }
-        poll(Pin::new(&mut self.socket), context).map_ok(|bytes| {
+        poll(Pin::new(&mut *self.socket), context).map_ok(|bytes| {
             self.account.moved_bytes.fetch_add(bytes as u64, Relaxed);
             bytes
         })
     }
 }
 
-impl<S> Drop for Connection<S> {
+impl Drop for Counted {
     fn drop(&mut self) {
         let mut open = self.all.open.lock();
         open.by_number.remove(&self.number);
@@ -282,34 +258,21 @@ impl<S> Drop for Connection<S> {
     }
 }
 
-impl<S> Connected for Connection<S> {
-    type ConnectInfo = Arc<Account>;
-
-    fn connect_info(&self) -> Arc<Account> {
-        self.account.clone()
-    }
-}
-
-impl<S: AsyncRead + Unpin> AsyncRead for Connection<S> {
+impl AsyncRead for Counted {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        if !self.peeked.is_empty() {
-            let length = self.peeked.len().min(buffer.remaining());
-            buffer.put_slice(self.peeked.drain(..length).as_slice());
-            return Poll::Ready(Ok(()));
-        }
         let before = buffer.filled().len();
-        let read = |socket: Pin<&mut S>, context: &mut Context<'_>| {
+        self.poll_moving(context, |socket, context| {
             socket.poll_read(context, buffer).map_ok(|()| buffer.filled().len() - before)
-        };
-        self.poll_moving(context, read).map_ok(drop)
+        })
+        .map_ok(drop)
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Connection<S> {
+impl AsyncWrite for Counted {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         self.poll_moving(context, |socket, context| socket.poll_write(context, bytes))
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tokio_util::task::AbortOnDropHandle;
 use widecol_engine::{Layout, Read, Region, Scanner};
+use widecol_proto::access::Scope;
 use widecol_proto::limits::{check_mutation, check_range_delete};
 use widecol_proto::v1::call::Request;
 use widecol_proto::v1::reply::Outcome;
@@ -15,8 +16,10 @@ use widecol_proto::{Error, ErrorCode, Result, packed};
 use crate::allowance::Charge;
 use crate::connections::Account;
 use crate::life::Life;
+use crate::permits::Caller;
 use crate::pins::{Pinned, interrupted};
 use crate::server::Server;
+use crate::timing::Call;
 use crate::weight::{SMALL_REPLY_BYTES, Weight};
 
 /// A page with its rows still packed, and the memory for it unless it is small.
@@ -28,43 +31,49 @@ impl Server {
     }
 
     /// The outcome, and the memory for it unless it is small. Encode it at once: unpacked rows take several times that.
-    pub async fn answer(self: &Arc<Self>, request: Option<Request>, account: &Account) -> (Outcome, Option<Charge>) {
+    pub async fn answer(self: &Arc<Self>, request: Option<Request>, caller: &Caller) -> (Outcome, Option<Charge>) {
         let answer = match request {
             Some(Request::Get(request)) => {
                 let is_packed = request.packed;
-                self.get(request, Layout::of(is_packed), account).await.and_then(|page| finish(page, is_packed))
+                self.get(request, Layout::of(is_packed), caller).await.and_then(|page| finish(page, is_packed))
             }
             Some(Request::Scan(request)) => {
                 let is_packed = request.packed;
-                Box::pin(self.scan(request, Layout::of(is_packed), account))
+                Box::pin(self.scan(request, Layout::of(is_packed), caller))
                     .await
                     .and_then(|page| finish(page, is_packed))
             }
-            Some(Request::Mutate(request)) => self.answer_mutation(request, account).await,
-            Some(Request::DeleteRange(request)) => {
-                Box::pin(self.delete_range(request)).await.map(|response| (Outcome::RangeDeleted(response), None))
-            }
+            Some(Request::Mutate(request)) => self.answer_mutation(request, caller).await,
+            Some(Request::DeleteRange(request)) => Box::pin(self.delete_range(request, caller))
+                .await
+                .map(|response| (Outcome::RangeDeleted(response), None)),
             Some(Request::Load(request)) => {
-                Box::pin(self.load(request)).await.map(|response| (Outcome::Loaded(response), None))
+                Box::pin(self.load(request, caller)).await.map(|response| (Outcome::Loaded(response), None))
             }
             None => Err(Error::invalid("the call has no request that this server knows")),
         };
         answer.unwrap_or_else(|error| (Outcome::Error(error), None))
     }
 
-    async fn answer_mutation(&self, request: MutateRequest, account: &Account) -> Result<(Outcome, Option<Charge>)> {
-        let response = self.mutate(&request, account).await?;
+    async fn answer_mutation(&self, request: MutateRequest, caller: &Caller) -> Result<(Outcome, Option<Charge>)> {
+        let (response, account) = (self.mutate(&request, caller).await?, &caller.account);
         let outcome = Outcome::Mutated(response);
         let size_bytes = outcome.encoded_len();
         let charge = if size_bytes > SMALL_REPLY_BYTES { Some(account.pages.reserve(size_bytes).await) } else { None };
         Ok((outcome, charge))
     }
 
-    pub async fn mutate(&self, request: &MutateRequest, account: &Account) -> Result<MutateResponse> {
-        self.apply(request).await.inspect_err(|error| {
+    pub async fn mutate(&self, request: &MutateRequest, caller: &Caller) -> Result<MutateResponse> {
+        self.permit_mutation(&caller.principal, request)?;
+        let began = self.now();
+        let outcome = self.apply(request).await;
+        self.note_call(Call::Mutate, [began, self.now()], &caller.principal, || {
+            (request.table.clone(), request.row.clone())
+        });
+        outcome.inspect_err(|error| {
             // The results of appends may be waiting for a connection that has stalled.
             if error.code() == ErrorCode::Busy {
-                account.pages.note_refusal();
+                caller.account.pages.note_refusal();
             }
         })
     }
@@ -85,7 +94,8 @@ impl Server {
     }
 
     /// Neither full memstores nor a full disk hold it up: it takes next to no room, and is a way to make some.
-    async fn delete_range(&self, request: DeleteRangeRequest) -> Result<DeleteRangeResponse> {
+    async fn delete_range(&self, request: DeleteRangeRequest, caller: &Caller) -> Result<DeleteRangeResponse> {
+        self.permit(&caller.principal, "W", Scope::table(&request.table))?;
         self.metrics.mutations.inc();
         check_range_delete(&request)?;
         let life = self.life()?;
@@ -99,19 +109,27 @@ impl Server {
         }
     }
 
-    pub async fn get(&self, mut request: GetRequest, layout: Layout, account: &Account) -> Result<Charged> {
+    pub async fn get(&self, mut request: GetRequest, layout: Layout, caller: &Caller) -> Result<Charged> {
+        self.permit_read(&caller.principal, &request.table, &mut request.selection)?;
         self.metrics.gets.inc();
         let (table, pinned) = (std::mem::take(&mut request.table), pinned(&request.resume));
-        self.read(&table, Read::get(request)?.sent_as(layout), pinned, Some(account)).await
+        let (row, began) = (request.row.clone(), self.now());
+        let outcome = self.read(&table, Read::get(request)?.sent_as(layout), pinned, Some(&caller.account)).await;
+        self.note_call(Call::Get, [began, self.now()], &caller.principal, || (table, row));
+        outcome
     }
 
-    pub async fn scan(
-        self: &Arc<Self>,
-        mut request: ScanRequest,
-        layout: Layout,
-        account: &Account,
-    ) -> Result<Charged> {
+    pub async fn scan(self: &Arc<Self>, mut request: ScanRequest, layout: Layout, caller: &Caller) -> Result<Charged> {
+        self.permit_read(&caller.principal, &request.table, &mut request.selection)?;
         self.metrics.scan_pages.inc();
+        let row = request.resume.as_ref().map_or(&request.start_row, |resume| &resume.row).clone();
+        let (table, began) = (request.table.clone(), self.now());
+        let outcome = self.scan_on(request, layout, &caller.account).await;
+        self.note_call(Call::Scan, [began, self.now()], &caller.principal, || (table, row));
+        outcome
+    }
+
+    async fn scan_on(self: &Arc<Self>, mut request: ScanRequest, layout: Layout, account: &Account) -> Result<Charged> {
         if let Some(aggregate) = request.aggregate.take() {
             return Box::pin(self.aggregate(request, *aggregate, account)).await;
         }

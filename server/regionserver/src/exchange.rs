@@ -21,9 +21,10 @@ use widecol_proto::v1::{Call, GetRequest, Page, Reply, call};
 use widecol_proto::{Error, Result};
 
 use crate::allowance::Charge;
-use crate::connections::Account;
 use crate::framing::{self, Incoming, Outgoing, malformed};
+use crate::permits::Caller;
 use crate::server::Server;
+use crate::timing;
 use crate::weight::{Fields, Weight};
 
 const CALLS_PER_TASK: usize = 64;
@@ -36,7 +37,7 @@ const LIST_FIELD: u32 = 1;
 
 struct Exchange {
     server: Arc<Server>,
-    account: Arc<Account>,
+    caller: Caller,
     /// Goes with the response, and gives back the memory of what is unsent.
     outbox: Weak<Mutex<Outbox>>,
     /// Rung for each new message. The response ends when the last call has dropped it.
@@ -63,9 +64,9 @@ struct CallId {
     id: u64,
 }
 
-pub fn start(server: Arc<Server>, account: Arc<Account>, incoming: Incoming, charge: Charge) -> Response<Body> {
+pub fn start(server: Arc<Server>, caller: Caller, incoming: Incoming, charge: Charge) -> Response<Body> {
     let (outbox, (bell, rings)) = (Arc::<Mutex<Outbox>>::default(), mpsc::channel(1));
-    let exchange = Arc::new(Exchange { server, account, outbox: Arc::downgrade(&outbox), bell });
+    let exchange = Arc::new(Exchange { server, caller, outbox: Arc::downgrade(&outbox), bell });
     let is_in_the_way = charge.is_shared();
     tokio::spawn(async move {
         tokio::select! {
@@ -94,11 +95,11 @@ impl Exchange {
     /// A stream that `is_in_the_way` of other connections' calls counts as stalled while it is idle.
     async fn receive(self: &Arc<Self>, mut incoming: Incoming, is_in_the_way: bool) -> Result<()> {
         loop {
-            let idle = is_in_the_way.then(|| self.account.begin_transfer());
+            let idle = is_in_the_way.then(|| self.caller.account.begin_transfer());
             let Some(size_bytes) = incoming.next_size().await? else { return Ok(()) };
             drop(idle);
-            let charge = self.account.reserve_request(size_bytes).await;
-            let message = incoming.message(size_bytes, charge, &self.account).await?;
+            let charge = self.caller.account.reserve_request(size_bytes).await;
+            let message = incoming.message(size_bytes, charge, &self.caller.account).await?;
             let (mut fields, mut batch, mut batch_bytes) = (Fields::of(&message), Vec::new(), 0);
             for (_, call) in fields.by_ref().filter(|(number, _)| *number == u64::from(LIST_FIELD)) {
                 let weight = self.server.check_weight(Weight::of_call(call));
@@ -118,7 +119,8 @@ impl Exchange {
     }
 
     async fn begin(self: &Arc<Self>, message: &Bytes, batch: Vec<(&[u8], Result<Weight>)>, bytes: usize) -> Result<()> {
-        let (charge, mut calls) = (Arc::new(self.account.reserve_call(bytes).await), Vec::with_capacity(batch.len()));
+        let (charge, mut calls) =
+            (Arc::new(self.caller.account.reserve_call(bytes).await), Vec::with_capacity(batch.len()));
         for (call, weight) in batch {
             let id = CallId::decode(call).map_err(malformed)?.id;
             match weight {
@@ -169,12 +171,12 @@ impl Exchange {
         charge: &'a Arc<Charge>,
         waiting: &mut FuturesUnordered<BoxFuture<'a, ()>>,
     ) -> impl Future<Output = ()> + use<'a> {
-        let (life, mut submitted) = (self.server.life().ok(), Vec::new());
+        let (life, mut submitted, began) = (self.server.life().ok(), Vec::new(), self.server.now());
         // Each is decoded only now, so that the next reuses its memory while that is in the processor's cache.
         for Encoded { id, call, .. } in mutations {
             let request = Call::decode(call.clone()).map(|call| call.request);
             if let (Ok(Some(call::Request::Mutate(mutation))), Some(life)) = (&request, &life)
-                && let Some(confirmation) = self.server.try_submit(life, mutation)
+                && let Some(confirmation) = self.server.try_submit(life, mutation, &self.caller.principal)
             {
                 // Its message stays charged while it waits in the log's queue.
                 submitted.push((id, confirmation, call));
@@ -185,15 +187,21 @@ impl Exchange {
         let wal = life.map(|life| life.wal.clone());
         async move {
             let Some(wal) = wal else { return };
-            for (id, confirmation, _message) in submitted {
+            for (id, confirmation, message) in submitted {
                 let outcome = wal.confirmed(confirmation).await.map(|()| Outcome::Mutated(Default::default()));
+                let place = || match Call::decode(message).map(|call| call.request) {
+                    Ok(Some(call::Request::Mutate(mutation))) => (mutation.table, mutation.row),
+                    _ => unreachable!("it has been decoded before"),
+                };
+                self.server.note_call(timing::Call::Mutate, [began, self.server.now()], &self.caller.principal, place);
                 self.reply([(id, outcome.unwrap_or_else(Outcome::Error))], charge, None);
             }
         }
     }
 
     async fn answer_gets(&self, ids: Vec<u64>, gets: Vec<GetRequest>, charge: &Arc<Charge>) {
-        let (pages, mut waiting) = (self.server.get_from_memory(&gets, Layout::Packed).await, FuturesUnordered::new());
+        let (pages, mut waiting) =
+            (self.server.get_from_memory(&gets, Layout::Packed, &self.caller.principal).await, FuturesUnordered::new());
         let (mut answered, mut rest) = (Vec::with_capacity(pages.len()), Vec::new());
         for ((id, get), page) in ids.into_iter().zip(gets).zip(pages) {
             match page {
@@ -219,7 +227,7 @@ impl Exchange {
     ) {
         let answer = async move {
             let (outcome, page_charge) = match request {
-                Ok(request) => self.server.answer(request, &self.account).await,
+                Ok(request) => self.server.answer(request, &self.caller).await,
                 Err(error) => (Outcome::Error(malformed(error)), None),
             };
             self.reply([(id, outcome)], charge, page_charge);
@@ -244,7 +252,7 @@ impl Exchange {
             if messages.back().is_none_or(|last| last.bytes.len() + size_bytes > MESSAGE_BYTES) {
                 // Those that follow are small, and likely to be as large as this one.
                 let expected_bytes = MESSAGE_BYTES.min((size_bytes + 8) * (1 + outcomes.len())).max(size_bytes);
-                messages.push_back(Outgoing::with_capacity(expected_bytes, &self.account));
+                messages.push_back(Outgoing::with_capacity(expected_bytes, &self.caller.account));
                 self.bell.try_send(()).ok();
             }
             let message = messages.back_mut().expect("there is one now");

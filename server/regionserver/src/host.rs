@@ -10,14 +10,14 @@ use tonic::{Request, Response};
 use widecol_engine::{CompactionKind, Opening, Region, open_regions};
 use widecol_proto::internal::region_host_server::RegionHost;
 use widecol_proto::internal::*;
-use widecol_proto::v1::Done;
+use widecol_proto::v1::{Done, RegionLoad};
 use widecol_proto::{Error, Result};
 use widecol_storage::manifest::Manifest;
 use widecol_storage::names::{Epoch, ManifestName, RegionId};
 
 use crate::RegionServer;
 use crate::life::Life;
-use crate::regions::Claim;
+use crate::regions::{Claim, Hosted};
 
 type Answer<T> = tonic::Result<Response<T>>;
 
@@ -76,7 +76,11 @@ impl RegionHost for RegionServer {
 
     async fn report_loads(&self, request: Request<ReportLoadsRequest>) -> Answer<ReportLoadsResponse> {
         let regions = self.life_of(request.get_ref().incarnation)?.regions.all();
-        let loads = regions.iter().map(|hosted| (hosted.region.id().0, hosted.region.load())).collect();
+        let load = |hosted: &Hosted| RegionLoad {
+            requests_per_second: hosted.traffic.requests_per_second(),
+            ..hosted.region.load()
+        };
+        let loads = regions.iter().map(|hosted| (hosted.region.id().0, load(hosted))).collect();
         Ok(Response::new(ReportLoadsResponse { loads }))
     }
 }

@@ -8,19 +8,22 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::task::AbortOnDropHandle;
 use widecol_engine::Load;
+use widecol_proto::access::Scope;
 use widecol_proto::limits::{check_range_ends, check_timestamp};
 use widecol_proto::v1::{LoadRequest, LoadResponse};
 use widecol_proto::{Error, ErrorCode, Result};
 
 use crate::data::confirmed;
 use crate::life::Life;
+use crate::permits::Caller;
 use crate::server::Server;
 
 const MAX_LOADS: usize = 16;
 const LEASE: Duration = Duration::from_secs(60);
 
 pub struct Loads {
-    kept: Mutex<BTreeMap<u64, Kept>>,
+    /// By the table too, since that is what a call is permitted for.
+    kept: Mutex<BTreeMap<(String, u64), Kept>>,
     places: Arc<Semaphore>,
 }
 
@@ -43,7 +46,8 @@ impl Loads {
 }
 
 impl Server {
-    pub async fn load(&self, request: LoadRequest) -> Result<LoadResponse> {
+    pub async fn load(&self, request: LoadRequest, caller: &Caller) -> Result<LoadResponse> {
+        self.permit(&caller.principal, "W", Scope::table(&request.table))?;
         check_range_ends(&request.row, &[])?;
         let life = self.life()?;
         life.liveness().fail_if_ended()?;
@@ -69,7 +73,7 @@ impl Server {
         let load = hosted.region.begin_load(request.clock_ms.filter(|&clock_ms| clock_ms != i64::MAX))?;
         let (number, end_row) = (self.engine.env.random.next_u64().max(1), hosted.region.range().end.clone());
         let response = LoadResponse { load: number, end_row, clock_ms: load.clock_ms() };
-        self.keep_load(life, (number, 0), place, async { Ok(load) });
+        self.keep_load(life, (request.table, number), 0, place, async { Ok(load) });
         Ok(response)
     }
 
@@ -86,7 +90,8 @@ impl Server {
         if request.attach && !request.part.is_empty() {
             return Err(Error::invalid("the call that attaches a load takes no part"));
         }
-        let kept = life.loads.kept.lock().remove(&request.load).filter(|kept| kept.parts == request.parts_sent);
+        let key = (request.table, request.load);
+        let kept = life.loads.kept.lock().remove(&key).filter(|kept| kept.parts == request.parts_sent);
         let Kept { writing, parts, place, .. } =
             kept.ok_or_else(|| interrupted("its region has split or moved, or a call was lost"))?;
         let load = writing.await.map_err(|cause| Error::internal(cause.to_string()))?.map_err(ended)?;
@@ -94,7 +99,7 @@ impl Server {
             load.attach().await.map_err(ended)?;
             life.wake_maintenance.notify_one();
         } else {
-            self.keep_load(life, (request.load, parts + 1), place, load.add(request.part));
+            self.keep_load(life, key, parts + 1, place, load.add(request.part));
         }
         Ok(())
     }
@@ -102,12 +107,13 @@ impl Server {
     fn keep_load(
         &self,
         life: &Life,
-        (number, parts): (u64, u64),
+        key: (String, u64),
+        parts: u64,
         place: OwnedSemaphorePermit,
         writing: impl Future<Output = Result<Load>> + Send + 'static,
     ) {
         let (writing, expires) =
             (AbortOnDropHandle::new(tokio::spawn(writing)), self.engine.env.clock.monotonic() + LEASE);
-        life.loads.kept.lock().insert(number, Kept { writing, parts, expires, place });
+        life.loads.kept.lock().insert(key, Kept { writing, parts, expires, place });
     }
 }

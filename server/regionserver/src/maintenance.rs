@@ -14,6 +14,7 @@ use widecol_engine::CompactionKind;
 use widecol_proto::{ErrorCode, Result};
 use widecol_storage::names::RegionId;
 
+use crate::heat::Sample;
 use crate::life::Life;
 use crate::regions::Hosted;
 use crate::server::Server;
@@ -77,7 +78,7 @@ pub async fn run(server: Arc<Server>, life: Arc<Life>) {
     let mut ticks = interval(TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut state = Maintenance {
-        window_began: server.engine.env.clock.monotonic(),
+        window_began: server.now(),
         server,
         life: life.clone(),
         jobs: FuturesUnordered::new(),
@@ -101,19 +102,26 @@ pub async fn run(server: Arc<Server>, life: Arc<Life>) {
 }
 
 impl Maintenance {
-    fn now(&self) -> Duration {
-        self.server.engine.env.clock.monotonic()
-    }
-
     async fn tick(&mut self) {
-        let now = self.now();
+        let now = self.server.now();
         self.life.pins.drop_expired(now);
         self.life.loads.drop_expired(now);
         self.server.read_ahead.drop_expired(now);
         self.paused_until.retain(|_, until| *until > now);
         let (window, settings) = (now.saturating_sub(self.window_began), &self.server.settings);
         if window >= settings.split_rate_window {
-            self.life.regions.all().iter().for_each(|hosted| hosted.traffic.end_window(window, settings.split_rate));
+            let mut samples = Vec::new();
+            for hosted in self.life.regions.all() {
+                let (requests, rows) = hosted.traffic.end_window(window, settings.split_rate);
+                let requests = requests as f64 / rows.len() as f64;
+                samples.extend(rows.into_iter().map(|row| Sample { table: hosted.region.schema(), row, requests }));
+            }
+            self.server.heat.add_window(
+                now,
+                window,
+                samples,
+                self.server.engine.env.random.next_u64() as f64 / u64::MAX as f64,
+            );
             self.window_began = now;
             self.server.engine.env.storage.release_deleted().await;
         }
@@ -130,6 +138,7 @@ impl Maintenance {
         // Each byte that is logged has to be flushed as well.
         let limit_bytes = free_bytes.map_or(u64::MAX, |free| logged_bytes + free.saturating_sub(needed_bytes) / 2);
         self.server.wal_written_limit_bytes.store(limit_bytes, Ordering::Relaxed);
+        self.server.metrics.disk_full.set(self.scarce_bytes.is_some().into());
         match (was_full, self.scarce_bytes.is_some()) {
             (false, true) => {
                 tracing::warn!("the disk has less to spare than the setting disk_reserve: refusing writes")
@@ -179,13 +188,13 @@ impl Maintenance {
         if held_bytes > settings.memstores_bytes() / 4 * 3 {
             self.life.pins.drop_outdated(Duration::MAX);
         } else if held_bytes > settings.memstores_bytes() / 4 {
-            self.life.pins.drop_outdated((self.now() + settings.scan_lease).saturating_sub(READER_PAUSE));
+            self.life.pins.drop_outdated((self.server.now() + settings.scan_lease).saturating_sub(READER_PAUSE));
         }
     }
 
     /// `regions` come with the largest memstores first.
     fn start_flushes(&mut self, regions: &[Arc<Hosted>]) {
-        let (server, now) = (self.server.clone(), self.now());
+        let (server, now) = (self.server.clone(), self.server.now());
         let mut active_bytes: u64 = regions.iter().map(|hosted| hosted.region.active_bytes()).sum();
         // Memory that reads still hold on to counts once no flush is under way to free any.
         if !self.running.iter().any(|(job, _)| *job == Job::Flush) {
@@ -257,15 +266,11 @@ impl Maintenance {
             // The region is closing.
             Err(error) if error.code() == ErrorCode::NotServing => TICK,
             Err(error) => {
-                tracing::warn!(
-                    "cannot {} region {} of table {}: {error}",
-                    job.verb(),
-                    key.1,
-                    hosted.region.schema().name
-                );
+                let (region, table) = (key.1.0, &hosted.region.schema().name);
+                tracing::warn!(table, region, "cannot {} region {region} of table {table}: {error}", job.verb());
                 job.pause_after_failure(error.code())
             }
         };
-        self.paused_until.insert(key, self.now() + pause);
+        self.paused_until.insert(key, self.server.now() + pause);
     }
 }

@@ -5,17 +5,18 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
-use tonic::transport::Channel;
 use widecol_proto::internal::master_client::MasterClient;
 use widecol_proto::internal::{
     HeartbeatRequest, HeartbeatResponse, LeaveRequest, RegisterRequest, SplitCause, SplitWish,
 };
+use widecol_proto::net::Channel;
 use widecol_proto::{Error, Result};
 use widecol_storage::marker;
 use widecol_storage::names::Incarnation;
 
 use crate::life::Life;
 use crate::maintenance;
+use crate::permits::KnownGrants;
 use crate::regions::Hosted;
 use crate::server::Server;
 
@@ -139,8 +140,16 @@ async fn heartbeat(server: &Server, life: &Life, master: &mut MasterClient<Chann
         released_files: server.engine.take_released_files().iter().map(ToString::to_string).collect(),
         stuck_ms: life.wal.stuck_for().max(unchecked_for).as_millis() as u64,
         is_leaving: server.is_leaving.load(Relaxed),
+        grants_version: server.grants.load().as_ref().map(|known| known.version),
     };
-    let response = answer(master.heartbeat(request)).await?;
+    let mut response = answer(master.heartbeat(request)).await?;
+    if let Some(grants) = response.grants.take() {
+        let heard = Arc::new(KnownGrants { version: response.grants_version, grants });
+        // A server that is leaving has two heartbeats under way.
+        server.grants.rcu(|known| known.clone().filter(|known| known.version > heard.version).or(Some(heard.clone())));
+        // The master is waiting to hear that they are in force.
+        life.wake_heartbeat.notify_one();
+    }
     life.is_admitted.fetch_or(!response.dead, Relaxed);
     server.is_compaction_off.store(response.is_compaction_off, Relaxed);
     Ok(response)

@@ -10,6 +10,7 @@ pub struct Metrics {
     pub mutations: Counter,
     pub scan_pages: Counter,
     pub writes_slowed: Counter,
+    pub disk_full: Gauge,
     pub regions: Gauge,
     pub hfiles: Gauge,
     pub hfile_bytes: Gauge,
@@ -23,6 +24,7 @@ impl Metrics {
             mutations: requests.get_or_create_owned(&[("call", "mutate")]),
             scan_pages: requests.get_or_create_owned(&[("call", "scan")]),
             writes_slowed: Counter::default(),
+            disk_full: Gauge::default(),
             regions: Gauge::default(),
             hfiles: Gauge::default(),
             hfile_bytes: Gauge::default(),
@@ -33,6 +35,7 @@ impl Metrics {
             "Writes held back for flushes or compactions",
             metrics.writes_slowed.clone(),
         );
+        registry.register("disk_full", "1 while writes are refused for lack of room", metrics.disk_full.clone());
         registry.register("regions", "Open regions", metrics.regions.clone());
         registry.register("hfiles", "HFiles that open regions use", metrics.hfiles.clone());
         registry.register("hfile_bytes", "The shares that open regions have of HFiles", metrics.hfile_bytes.clone());

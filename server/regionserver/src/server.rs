@@ -7,18 +7,20 @@ use arc_swap::ArcSwapOption;
 use futures::{StreamExt, stream};
 use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
-use tonic::transport::Channel;
 use widecol_engine::Engine;
 use widecol_proto::internal::master_client::MasterClient;
 use widecol_proto::internal::region_host_server::RegionHostServer;
-use widecol_proto::net::{self, Connector};
+use widecol_proto::net::{self, Channel, Connector};
 use widecol_proto::{Error, Result};
 use widecol_storage::Env;
 
+use crate::heat::Heat;
 use crate::life::Life;
 use crate::metrics::Metrics;
+use crate::permits::KnownGrants;
 use crate::read_ahead::ReadAhead;
 use crate::regions::Hosted;
+use crate::timing::Timing;
 use crate::turns::Turns;
 use crate::{Settings, membership};
 
@@ -33,6 +35,10 @@ pub(crate) struct Server {
     pub settings: Settings,
     pub engine: Arc<Engine>,
     pub metrics: Metrics,
+    pub timing: Timing,
+    pub heat: Heat,
+    /// From the heartbeats. They outlast an incarnation.
+    pub grants: ArcSwapOption<KnownGrants>,
     pub turns: Turns,
     pub read_ahead: ReadAhead,
     /// The current incarnation, if there is one.
@@ -66,6 +72,9 @@ impl RegionServer {
             boot: env.random.next_u64(),
             engine: Engine::new(env, settings.engine(), widecol_engine::Metrics::registered(registry)),
             metrics: Metrics::registered(registry),
+            timing: Timing::registered(registry),
+            heat: Heat::default(),
+            grants: ArcSwapOption::empty(),
             turns: Turns::new(),
             read_ahead: ReadAhead::new(settings.read_ahead_bytes()),
             life: ArcSwapOption::empty(),

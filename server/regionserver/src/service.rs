@@ -24,7 +24,7 @@ use crate::connections::Account;
 use crate::framing::{self, Incoming, Outgoing, malformed};
 use crate::server::Server;
 use crate::weight::Weight;
-use crate::{RegionServer, exchange};
+use crate::{Caller, RegionServer, exchange};
 
 /// What an open HTTP/2 stream takes before any of its messages.
 const STREAM_BYTES: usize = 4 << 10;
@@ -54,13 +54,16 @@ impl Service<Request<Body>> for RegionServer {
 async fn answer(server: Arc<Server>, request: Request<Body>) -> Result<Response<Body>, Status> {
     let (mut head, body) = request.into_parts();
     let account: Arc<Account> = head.extensions.remove().expect("a node serves only what `Connections` has accepted");
+    let principal =
+        head.extensions.remove().ok_or_else(|| Error::internal("the call has come past the node's guard"))?;
+    let caller = Caller { principal, account: account.clone() };
     let stream_charge = account.streams.try_reserve(STREAM_BYTES).ok_or_else(|| {
         account.streams.note_refusal();
         busy("calls")
     })?;
     let incoming = Incoming::new(body, server.settings.request_limit_bytes() as usize);
     let (decode, is_mutation): (Decode, _) = match head.uri.path().strip_prefix("/widecol.v1.Data/") {
-        Some("Exchange") => return Ok(exchange::start(server, account, incoming, stream_charge)),
+        Some("Exchange") => return Ok(exchange::start(server, caller, incoming, stream_charge)),
         Some("Mutate") => (|bytes| Message::decode(bytes).map(call::Request::Mutate), true),
         Some("Load") => (|bytes| Message::decode(bytes).map(call::Request::Load), true),
         Some("Get") => (|bytes| Message::decode(&*bytes).map(call::Request::Get), false),
@@ -74,7 +77,7 @@ async fn answer(server: Arc<Server>, request: Request<Body>) -> Result<Response<
     let weight = server.check_weight(Weight::of_request(&message, is_mutation))?;
     let call_charge = account.reserve_call(weight.bytes).await;
     let request = decode(message).map_err(malformed)?;
-    let (outcome, page_charge) = server.answer(Some(request), &account).await;
+    let (outcome, page_charge) = server.answer(Some(request), &caller).await;
     let charges = [Some(stream_charge), Some(call_charge), page_charge];
     let reply = match outcome {
         Outcome::Error(error) => return Err(error.into()),

@@ -29,6 +29,7 @@ pub struct Settings {
     pub max_wal_bytes: u64,
     pub disk_reserve_bytes: u64,
     pub scan_lease: Duration,
+    pub slow_request: Duration,
     pub compaction_bytes_per_second: u64,
     pub major_compaction_period: Duration,
 }

@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use widecol_engine::{Confirmation, Layout, Read};
+use widecol_proto::access::Principal;
 use widecol_proto::limits::{check_mutation, check_row_key};
 use widecol_proto::v1::{GetRequest, MutateRequest};
 
 use crate::life::Life;
 use crate::regions::Hosted;
 use crate::server::Server;
+use crate::timing::Call;
 use crate::weight::SMALL_REPLY_BYTES;
 
 /// Gets of one region that differ only in their rows.
@@ -30,11 +32,13 @@ impl Alike<'_> {
 
 impl Server {
     /// The packed page of each get that is small and can be answered from memory.
-    pub async fn get_from_memory(&self, gets: &[GetRequest], layout: Layout) -> Vec<Option<Bytes>> {
-        let mut pages = vec![None; gets.len()];
+    pub async fn get_from_memory(&self, gets: &[GetRequest], layout: Layout, caller: &Principal) -> Vec<Option<Bytes>> {
+        let (mut pages, began) = (vec![None; gets.len()], self.now());
         let Ok(life) = self.life() else { return pages };
         for Alike { first, hosted, indexes } in group(&life, gets) {
-            let Ok(mut read) = Read::get(first.clone()).map(|read| read.sent_as(layout)) else { continue };
+            let mut request = first.clone();
+            let read = self.permit_read(caller, &first.table, &mut request.selection).and_then(|()| Read::get(request));
+            let Ok(mut read) = read.map(|read| read.sent_as(layout)) else { continue };
             read.page_bytes = SMALL_REPLY_BYTES;
             let rows = Vec::from_iter(indexes.iter().map(|&index| &gets[index].row));
             for (index, page) in indexes.into_iter().zip(hosted.region.read_from_memory(&read, &rows)) {
@@ -46,11 +50,16 @@ impl Server {
             return vec![None; gets.len()];
         }
         self.metrics.gets.inc_by(count as u64);
+        let ended = self.now();
+        for (get, _) in gets.iter().zip(&pages).filter(|(_, page)| page.is_some()) {
+            self.note_call(Call::Get, [began, ended], caller, || (get.table.clone(), get.row.clone()));
+        }
         pages
     }
 
     /// Applies a mutation that reads nothing, and queues it for the log of `life`.
-    pub fn try_submit(&self, life: &Life, request: &MutateRequest) -> Option<Confirmation> {
+    pub fn try_submit(&self, life: &Life, request: &MutateRequest, caller: &Principal) -> Option<Confirmation> {
+        self.permit_mutation(caller, request).ok()?;
         check_mutation(request, self.settings.max_cell_bytes).ok()?;
         let hosted = life.regions.find(&request.table, &request.row, false).ok()?;
         (self.admits_at_once(life, &hosted) && life.liveness().fail_if_ended().is_ok()).then_some(())?;

@@ -1,4 +1,4 @@
-//! Finds the key at which a busy region's requests divide in two.
+//! Samples a region's requests: for its rate, and for the key at which a busy one's divide in two.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -22,9 +22,14 @@ pub struct Traffic {
 struct State {
     samples: VecDeque<Bytes>,
     counted: u64,
+    requests_per_second: u64,
     /// The median of the last window, if that was busy.
     candidate: Option<Bytes>,
     split_key: Option<Bytes>,
+}
+
+pub fn sampled(row: &[u8]) -> Bytes {
+    Bytes::copy_from_slice(&row[..row.len().min(SAMPLED_KEY_BYTES)])
 }
 
 impl Traffic {
@@ -33,14 +38,17 @@ impl Traffic {
         if self.requests.fetch_add(1, Ordering::Relaxed).is_multiple_of(REQUESTS_PER_SAMPLE) {
             let samples = &mut self.state.lock().samples;
             samples.truncate(MAX_SAMPLES - 1);
-            samples.push_front(Bytes::copy_from_slice(&row[..row.len().min(SAMPLED_KEY_BYTES)]));
+            samples.push_front(sampled(row));
         }
     }
 
     /// A key counts only if it also divides the next window's requests. One hot row, or a rising key, never does.
-    pub fn end_window(&self, window: Duration, split_rate: u64) {
+    /// Gives the number of the window's requests, and its samples in order.
+    pub fn end_window(&self, window: Duration, split_rate: u64) -> (u64, Vec<Bytes>) {
         let (state, requests) = (&mut *self.state.lock(), self.requests.load(Ordering::Relaxed));
-        let rate = (requests - std::mem::replace(&mut state.counted, requests)) as f64 / window.as_secs_f64();
+        let requests = requests - std::mem::replace(&mut state.counted, requests);
+        let rate = requests as f64 / window.as_secs_f64();
+        state.requests_per_second = rate.ceil() as u64;
         let mut samples = Vec::from(std::mem::take(&mut state.samples));
         samples.sort();
         let is_busy = split_rate > 0 && rate >= split_rate as f64;
@@ -50,6 +58,11 @@ impl Traffic {
         };
         state.split_key = state.candidate.take().filter(divides);
         state.candidate = samples.get(samples.len() / 2).filter(|_| is_busy).cloned();
+        (requests, samples)
+    }
+
+    pub fn requests_per_second(&self) -> u64 {
+        self.state.lock().requests_per_second
     }
 
     pub fn split_key(&self) -> Option<Bytes> {

@@ -2,6 +2,7 @@
 //!
 //! This crate is internal: its API may change in any release.
 
+mod activities;
 mod cache;
 mod env;
 mod local;
@@ -17,6 +18,7 @@ mod conformance;
 #[cfg(test)]
 mod tests;
 
+pub use activities::{Activities, Running};
 pub use cache::CachedStorage;
 pub use env::{Clock, Env, Executor, Random, SimulatedClock, SystemClock};
 pub use local::LocalStorage;

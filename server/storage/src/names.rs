@@ -7,6 +7,7 @@ pub const TABLES_DIR: &str = "tables";
 pub const LIVE_DIR: &str = "live";
 pub const WAL_DIR: &str = "wal";
 pub const MANIFEST_DIR: &str = "manifest";
+pub const DAMAGED_DIR: &str = "damaged";
 pub const DATA_DIR: &str = "data";
 
 macro_rules! id {

@@ -48,6 +48,9 @@ pub trait Storage: Send + Sync + 'static {
     /// Lets go of files that another process has deleted, so that their space is freed. Call it now and then.
     async fn release_deleted(&self) {}
 
+    /// Drops any copy of the file, so that the next read sees what is really stored.
+    fn forget(&self, _name: &str) {}
+
     /// Writes a whole file, atomically and durably.
     async fn put(&self, name: &str, content: Bytes) -> Result<()> {
         let mut upload = self.create(name).await?;

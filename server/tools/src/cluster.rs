@@ -1,23 +1,9 @@
-//! The way to a cluster, and to the key ranges of a table's regions.
+//! The key ranges of a table's regions.
 
 use anyhow::Result;
 use bytes::Bytes;
-use widecol_client::{Client, DEFAULT_ADDRESS};
+use widecol_client::Client;
 use widecol_proto::v1::KeyRange;
-
-#[derive(clap::Args)]
-pub struct Connect {
-    /// Addresses of one or more nodes, separated by commas
-    #[arg(long, env = "WIDECOL_CONNECT", value_name = "HOST:PORT", value_delimiter = ',')]
-    #[arg(default_value = DEFAULT_ADDRESS)]
-    connect: Vec<String>,
-}
-
-impl Connect {
-    pub async fn client(&self) -> Result<Client> {
-        Ok(Client::connect(&self.connect).await?)
-    }
-}
 
 /// In order, and covering all keys.
 pub async fn region_ranges(client: &Client, table: &str) -> Result<Vec<KeyRange>> {

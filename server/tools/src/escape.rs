@@ -1,10 +1,8 @@
 //! Any bytes as text, and back: UTF-8 stays as it is, and the rest is written `\xHH`, as in the shell.
 
 use std::borrow::Cow;
-use std::fmt::Write;
 
 use bytes::Bytes;
-use widecol_proto::key::Escaped;
 
 /// A spreadsheet may run a field that begins with one of these.
 const FORMULA_STARTS: [char; 6] = ['=', '+', '-', '@', '\t', '\r'];
@@ -27,16 +25,7 @@ pub fn escape(bytes: &[u8]) -> Cow<'_, str> {
     {
         return text.into();
     }
-    let mut text = String::with_capacity(2 * bytes.len());
-    for chunk in bytes.utf8_chunks() {
-        for c in chunk.valid().chars() {
-            match is_special(c) {
-                true => _ = write!(text, "{}", Escaped(c.encode_utf8(&mut [0; 4]).as_bytes())),
-                false => text.push(c),
-            }
-        }
-        _ = write!(text, "{}", Escaped(chunk.invalid()));
-    }
+    let mut text = widecol_proto::key::escape(bytes);
     if looks_like_formula(&text) {
         text = format!("\\x{:02X}{}", text.as_bytes()[0], &text[1..]);
     }

@@ -1,4 +1,4 @@
-//! The commands that move data into and out of a cluster. They are clients: each runs in a process of its own.
+//! The commands that move data into and out of a cluster, and check it. They are clients: each runs in a process of its own.
 //!
 //! This crate is internal: its API may change in any release.
 
@@ -6,12 +6,14 @@ mod backup;
 mod bulk;
 mod cluster;
 mod copy;
+mod doctor;
 mod escape;
 mod export;
 mod format;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
 mod import;
+mod inspect;
 mod progress;
 mod times;
 
@@ -30,6 +32,10 @@ pub enum Command {
     Backup(backup::BackupArgs),
     /// Make a table from a backup
     Restore(backup::RestoreArgs),
+    /// Check a cluster and say what to do; repair damaged files
+    Doctor(doctor::Args),
+    /// Print an HFile, a log segment or a manifest
+    Inspect(inspect::Args),
 }
 
 impl Command {
@@ -41,6 +47,8 @@ impl Command {
             Self::Copy(args) => runtime.block_on(copy::run(args)),
             Self::Backup(args) => runtime.block_on(backup::backup(args)),
             Self::Restore(args) => runtime.block_on(backup::restore(args)),
+            Self::Doctor(args) => runtime.block_on(doctor::run(args)),
+            Self::Inspect(args) => runtime.block_on(inspect::run(&args)),
         };
         // A worker may be stuck on a pipe that nobody reads.
         runtime.shutdown_background();

@@ -1,4 +1,4 @@
-//! The flags that choose cells by their timestamps.
+//! Timestamps: the flags that choose cells by them, and their form for people.
 
 use std::ops::Range;
 
@@ -23,4 +23,11 @@ fn parse_time(text: &str) -> Result<i64, &'static str> {
     milliseconds
         .filter(|&ms| ms >= 0)
         .ok_or("give milliseconds since 1970, or a time with its zone such as 2024-05-31T12:00:00Z")
+}
+
+/// As a date too, if it is likely to be one.
+pub fn show_time(ms: i64) -> String {
+    const YEARS_1980_TO_2200: Range<i64> = 315_532_800_000..7_258_118_400_000;
+    let date = jiff::Timestamp::from_millisecond(ms).ok().filter(|_| YEARS_1980_TO_2200.contains(&ms));
+    date.map_or(ms.to_string(), |date| format!("{date:.3} ({ms})"))
 }

@@ -7,15 +7,6 @@ use widecol_ruby::Value;
 use super::{Arguments, Command, Context, Subject, handler};
 use crate::stop::{Result, Stop};
 
-pub const WHOAMI: Command = Command {
-    name: "whoami",
-    summary: "Shows the user who runs the shell",
-    help: "  whoami",
-    subject: Subject::Other,
-    run: handler!(whoami),
-    ..Command::USUAL
-};
-
 pub const PUTS: Command = Command {
     name: "puts",
     summary: "Prints each value on a line",
@@ -44,14 +35,6 @@ pub const EXIT: Command = Command {
 impl Command {
     /// A command that does not speak to the cluster.
     pub(super) const BUILT_IN: Self = Self { subject: Subject::Other, is_timed: false, ..Self::USUAL };
-}
-
-async fn whoami(context: &mut Context, arguments: Arguments) -> Result<Value> {
-    arguments.finish()?;
-    let user = whoami::username().map_err(|error| Stop::Refused(format!("The user has no name: {error}")))?;
-    context.out.line(format_args!("{user} (auth:SIMPLE)"))?;
-    context.out.record("user", &[("name", user.into())])?;
-    Ok(Value::Nil)
 }
 
 async fn puts(context: &mut Context, mut arguments: Arguments) -> Result<Value> {

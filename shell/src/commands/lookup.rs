@@ -9,7 +9,6 @@ const SYNONYMS: &[(&str, &str)] = &[("ENDROW", "STOPROW"), ("ENDKEY", "STOPROW")
 
 /// Commands of the HBase shell that this one lacks.
 const ONLY_IN_HBASE: &str = "\
-    grant revoke user_permission list_security_capabilities \
     add_labels list_labels set_auths get_auths clear_auths set_visibility \
     normalize normalizer_switch normalizer_enabled catalogjanitor_run catalogjanitor_switch catalogjanitor_enabled \
     cleaner_chore_run cleaner_chore_switch cleaner_chore_enabled hbck_chore_run wal_roll zk_dump trace close_region \

@@ -17,6 +17,7 @@ mod namespaces;
 mod placement;
 mod regions;
 mod schema;
+mod security;
 mod servers;
 mod snapshots;
 mod status;
@@ -48,7 +49,7 @@ const GROUPS: &[(&str, &[Command])] = &[
         &[
             status::STATUS,
             status::VERSION,
-            general::WHOAMI,
+            security::WHOAMI,
             tasks::PROCESSLIST,
             help::HELP,
             help::TABLE_HELP,
@@ -159,6 +160,7 @@ const GROUPS: &[(&str, &[Command])] = &[
             snapshots::DELETE_SNAPSHOT,
         ],
     ),
+    ("security", &[security::GRANT, security::REVOKE, security::USER_PERMISSION, security::LIST_CAPABILITIES]),
 ];
 
 pub struct Context {

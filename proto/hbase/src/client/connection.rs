@@ -104,6 +104,7 @@ impl Shared {
             tokio::task::yield_now().await;
             std::mem::swap(&mut bytes, &mut self.state.lock().unsent);
             writer.write_all(&bytes).await?;
+            writer.flush().await?;
             bytes.clear();
         }
     }

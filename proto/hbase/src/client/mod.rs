@@ -13,14 +13,15 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use prost::Message;
-use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
+use widecol_proto::net::Connector;
 use widecol_proto::{Error, ErrorCode, Result};
 
 pub use connection::Connection;
 pub use table::{Action, Row, Table};
 
 use crate::cells::{Block, CODEC};
+use crate::frame::TOKEN_ATTRIBUTE;
 use crate::wire::{
     ClientVersion, ConnectionHeader, CreateTable, Empty, Failure, FindSchemas, Namespace, NamespaceCall, Namespaces,
     Pair, Procedure, ProcedureState, TableName, TableSchema, TableSchemas, User, procedure_state,
@@ -36,14 +37,16 @@ const DATA_SERVICE: &str = "ClientService";
 pub struct Client(Arc<Cluster>);
 
 struct Cluster {
+    connector: Arc<dyn Connector>,
     zookeepers: Vec<String>,
     connections: tokio::sync::Mutex<BTreeMap<(String, &'static str), Arc<Connection>>>,
 }
 
 impl Client {
     /// `zookeepers` are `host:port`.
-    pub async fn connect(zookeepers: &[String]) -> Result<Self> {
-        let client = Self(Arc::new(Cluster { zookeepers: zookeepers.to_vec(), connections: Default::default() }));
+    pub async fn connect(connector: Arc<dyn Connector>, zookeepers: &[String]) -> Result<Self> {
+        let (zookeepers, connections) = (zookeepers.to_vec(), Default::default());
+        let client = Self(Arc::new(Cluster { connector, zookeepers, connections }));
         client.server_named_in("meta-region-server").await.map(|_| client)
     }
 
@@ -94,7 +97,7 @@ impl Client {
     async fn server_named_in(&self, znode: &str) -> Result<String> {
         let (path, mut failure) = (format!("/hbase/{znode}"), Error::invalid("no ZooKeeper is given"));
         for address in &self.0.zookeepers {
-            match promptly(zookeeper::server_named_in(&path, address)).await {
+            match promptly(zookeeper::server_named_in(&path, self.0.connector.connect(address.clone()))).await {
                 Ok(server) => return Ok(server),
                 Err(error) => failure = Error::unavailable(format!("cannot ask ZooKeeper at {address}: {error}")),
             }
@@ -108,10 +111,11 @@ impl Client {
         if let Some(connection) = connections.get(&(address.to_owned(), service)) {
             return Ok(connection.clone());
         }
-        let socket =
-            promptly(TcpStream::connect(address)).await.and_then(|socket| socket.set_nodelay(true).map(|()| socket));
+        let socket = promptly(self.0.connector.connect(address.to_owned())).await;
         let socket = socket.map_err(|error| Error::unavailable(format!("cannot connect to {address}: {error}")))?;
+        let token = |token: &[u8]| Pair { name: TOKEN_ATTRIBUTE.into(), value: token.to_vec().into() };
         let header = ConnectionHeader {
+            attributes: Vec::from_iter(self.0.connector.credentials().token().map(token)),
             user: Some(User { name: "widecol".into() }),
             service: service.into(),
             cell_codec: Some(CODEC.into()),

@@ -5,7 +5,7 @@ use std::io;
 use bytes::{Buf, BufMut, Bytes};
 use prost::Message;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use widecol_proto::net::{Connecting, Connection};
 
 use crate::frame::{PROTOBUF_MAGIC, put_string, take_string};
 use crate::wire::OneServer;
@@ -17,8 +17,8 @@ const CLOSE: i32 = -11;
 const MAX_REPLY_BYTES: u32 = 1 << 20;
 
 /// The address of the server that a znode names. The znodes of both servers begin alike.
-pub async fn server_named_in(path: &str, zookeeper: &str) -> io::Result<String> {
-    let (mut socket, mut session) = (TcpStream::connect(zookeeper).await?, vec![0; 4 + 8]);
+pub async fn server_named_in(path: &str, zookeeper: Connecting) -> io::Result<String> {
+    let (mut socket, mut session) = (zookeeper.await?, vec![0; 4 + 8]);
     session.put_i32(SESSION_TIMEOUT_MS);
     session.put_u64(0);
     put_string(&mut session, &[0; PASSWORD_BYTES]);
@@ -44,8 +44,9 @@ pub async fn server_named_in(path: &str, zookeeper: &str) -> io::Result<String> 
     Ok(OneServer::decode(message)?.server.address())
 }
 
-async fn exchange(socket: &mut TcpStream, request: &[u8]) -> io::Result<Bytes> {
+async fn exchange(socket: &mut impl Connection, request: &[u8]) -> io::Result<Bytes> {
     socket.write_all(&[&(request.len() as u32).to_be_bytes(), request].concat()).await?;
+    socket.flush().await?;
     let length = Some(socket.read_u32().await?).filter(|&length| length <= MAX_REPLY_BYTES);
     let mut reply = vec![0; length.ok_or_else(|| io::Error::other("it does not speak ZooKeeper's protocol"))? as usize];
     socket.read_exact(&mut reply).await?;

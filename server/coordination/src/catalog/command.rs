@@ -7,7 +7,9 @@ use bytes::Bytes;
 use prost::{Message, Oneof};
 use widecol_proto::Error;
 use widecol_proto::internal::{DeadLog, ManifestRef, RegisterRequest, SplitWish};
-use widecol_proto::v1::{AlterNamespaceRequest, DrainRequest, Namespace, SnapshotRequest, SwitchRequest, TableSchema};
+use widecol_proto::v1::{
+    AlterNamespaceRequest, DrainRequest, Grant, GrantRequest, Namespace, SnapshotRequest, SwitchRequest, TableSchema,
+};
 
 use super::Member;
 
@@ -19,7 +21,7 @@ pub(crate) struct Proposal {
     pub request_id: u64,
     #[prost(
         oneof = "Command",
-        tags = "2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31,32,33,34,35,36,37,38,39"
+        tags = "2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31,32,33,34,35,36,37,38,39,40,41,42"
     )]
     pub command: Option<Command>,
 }
@@ -124,6 +126,22 @@ pub enum Command {
     /// This version is in `namespaces/`.
     #[prost(uint64, tag = "39")]
     NamespacesStored(u64),
+    /// With its grant normalized, as in the next.
+    #[prost(message, tag = "40")]
+    Grant(GrantRequest),
+    #[prost(message, tag = "41")]
+    Revoke(Grant),
+    /// Gives a table's creator all actions on it, unless it has been dropped meanwhile.
+    #[prost(message, tag = "42")]
+    Own(Ownership),
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Ownership {
+    #[prost(uint64, tag = "1")]
+    pub table: u64,
+    #[prost(string, tag = "2")]
+    pub user: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]

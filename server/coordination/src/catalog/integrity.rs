@@ -29,6 +29,7 @@ impl Catalog {
         require!(can_elect && ids.len() == members.len() && !ids.contains(&0), "the masters make no group");
         let are_distinct = self.requests.len() == self.requests_by_sequence.len();
         require!(are_distinct && !self.requests.contains_key(&0), "the requests are misnumbered");
+        require!(self.grants().entries.is_sorted_by(|a, b| a.key() < b.key()), "the grants are out of order");
         require!(self.namespaces.stored_version <= self.namespaces.version, "the namespaces have no such version");
 
         let mut under_way = BTreeMap::<u64, u32>::new();

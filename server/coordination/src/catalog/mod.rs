@@ -5,6 +5,7 @@
 //! nothing; (5) a command costs time in proportion to the records that it changes.
 
 pub mod command;
+mod grants;
 mod index;
 mod integrity;
 mod members;
@@ -95,11 +96,17 @@ impl Catalog {
             Command::Register(server) => outcome.incarnation = self.register(server),
             Command::Fenced(log) => self.record_fence(log),
             Command::CreateTable(table) => outcome = self.create_table(table)?,
-            Command::AlterTable(schema) => outcome = self.alter_table(schema)?,
+            Command::AlterTable(schema) => {
+                outcome = self.alter_table(schema)?;
+                outcome.namespaces_version = self.drop_stale_grants();
+            }
             Command::DisableTable(name) => outcome = self.disable_table(&name)?,
             Command::EnableTable(name) => outcome = self.enable_table(&name)?,
             Command::TruncateTable(request) => outcome = self.truncate_table(&request)?,
-            Command::DropTable(name) => outcome.dropped_table = Some(self.drop_table(&name)?),
+            Command::DropTable(name) => {
+                outcome.dropped_table = Some(self.drop_table(&name)?);
+                outcome.namespaces_version = self.drop_stale_grants();
+            }
             Command::SchemaStored(schema) => self.raise_version(schema, |table| &mut table.stored_version),
             Command::SchemaApplied(schema) => self.raise_version(schema, |table| &mut table.applied_version),
             Command::Assign(all) => all.regions.into_iter().for_each(|assignment| self.assign(assignment)),
@@ -121,12 +128,18 @@ impl Catalog {
             Command::BeginSnapshot(request) => outcome = self.begin_snapshot(request)?,
             Command::AttemptSnapshot(id) => self.attempt_snapshot(id),
             Command::EndSnapshot(ending) => self.end_snapshot(ending),
-            Command::UseSnapshot(request) => outcome = self.use_snapshot(&request)?,
+            Command::UseSnapshot(request) => {
+                outcome = self.use_snapshot(&request)?;
+                outcome.namespaces_version = self.drop_stale_grants();
+            }
             Command::DeleteSnapshot(name) => outcome.dropped_table = Some(self.delete_snapshot(&name)?),
             Command::CreateNamespace(namespace) => outcome = self.create_namespace(namespace)?,
             Command::AlterNamespace(request) => outcome = self.alter_namespace(request)?,
             Command::DropNamespace(name) => outcome = self.drop_namespace(&name)?,
             Command::NamespacesStored(version) => self.record_namespaces_stored(version),
+            Command::Grant(request) => outcome = self.grant(request.grant.unwrap_or_default(), request.keep_others)?,
+            Command::Revoke(grant) => outcome = self.revoke(grant)?,
+            Command::Own(ownership) => outcome = self.own(ownership)?,
         }
         if request_id != 0 {
             self.remember(request_id, outcome.clone());

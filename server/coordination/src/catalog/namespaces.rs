@@ -1,4 +1,4 @@
-//! Namespaces. They are few and rarely change, so all of them are one record, and one file in storage.
+//! Namespaces. They are few and rarely change, so all of them, with the grants, are one record and one file in storage.
 //!
 //! Storage never shows a table without its namespace: (1) a namespace takes no table until it is stored; (2) it is not
 //! dropped until the drops of its tables are.
@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use prost::Message;
+use widecol_proto::internal::Grants;
 use widecol_proto::key::Quoted;
 use widecol_proto::limits::check_size;
 use widecol_proto::schema::{DEFAULT_NAMESPACE, SYSTEM_NAMESPACE, split_table_name};
@@ -24,12 +25,14 @@ pub struct Namespaces {
     /// By name. A built-in one is here once it has been altered.
     #[prost(btree_map = "string, message", tag = "1")]
     entries: BTreeMap<String, Entry>,
-    /// Rises with each change of the entries.
+    /// Rises with each change of the entries or the grants.
     #[prost(uint64, tag = "2")]
     pub version: u64,
     /// The latest version that is in `namespaces/`.
     #[prost(uint64, tag = "3")]
     pub stored_version: u64,
+    #[prost(message, required, tag = "4")]
+    pub(super) grants: Grants,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -59,6 +62,10 @@ impl Namespaces {
 
     pub fn is_stored(&self) -> bool {
         self.stored_version == self.version
+    }
+
+    pub(super) fn check_has(&self, name: &str) -> Result<()> {
+        self.entry(name).map(drop)
     }
 
     fn entry(&self, name: &str) -> Result<&Entry> {
@@ -116,6 +123,7 @@ impl Catalog {
             return Err(Error::new(ErrorCode::Busy, format!("table {} is still being dropped", table.schema.name)));
         }
         self.namespaces.entries.remove(name);
+        self.drop_stale_grants();
         Ok(self.raise_namespaces_version())
     }
 
@@ -148,9 +156,10 @@ impl Catalog {
         // Like every id, this is above all of the old generation's, so storing it beats a put that lands late.
         namespaces.version = self.cluster.last_epoch;
         self.namespaces = namespaces;
+        self.retain_live_grants();
     }
 
-    fn raise_namespaces_version(&mut self) -> Outcome {
+    pub(super) fn raise_namespaces_version(&mut self) -> Outcome {
         self.namespaces.version += 1;
         self.changes.insert(Key::Namespaces);
         Outcome { namespaces_version: self.namespaces.version, ..Outcome::default() }

@@ -9,10 +9,9 @@ use protobuf::Message as _;
 use raft::eraftpb::{Message, MessageType};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
-use tonic::transport::Channel;
 use widecol_proto::internal::StepRequest;
 use widecol_proto::internal::peer_client::PeerClient;
-use widecol_proto::net::{self, Connector};
+use widecol_proto::net::{self, Channel, Connector};
 
 use super::driver::Request;
 

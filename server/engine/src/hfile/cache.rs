@@ -70,6 +70,10 @@ impl BlockCache {
         Self { parts, capacity_bytes, lent_bytes: Mutex::new(0) }
     }
 
+    pub fn size_bytes(&self) -> u64 {
+        self.parts.weight()
+    }
+
     /// Makes room for large cells that no other part of the budget covers.
     pub fn lend(self: &Arc<Self>, bytes: u64) -> Option<Loan> {
         (bytes >= LEAST_LOAN_BYTES).then(|| {

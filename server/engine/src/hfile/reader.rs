@@ -55,6 +55,7 @@ impl HFile {
 
     fn note_damage(&self, error: &Error) {
         if error.code() == ErrorCode::DataDamaged && !self.is_damaged.swap(true, Relaxed) {
+            self.engine.metrics.damaged_files.inc();
             tracing::warn!("{error}");
         }
     }
@@ -77,13 +78,15 @@ impl HFile {
 
     /// Reads the whole file, whatever the region's share, and checks every checksum.
     pub async fn verify(&self) -> Result<()> {
-        for (ordinal, place) in self.top_index().await?.references.iter().enumerate() {
+        let partitions = &self.top_index().await?.references;
+        for ordinal in 0..partitions.len() {
             for block in &self.partition(ordinal).await?.index.references {
                 self.read_frame("block", block.extent).await?;
             }
-            if place.bloom.length > 0 {
-                self.try_frame("bloom filter", place.bloom).await?;
-            }
+        }
+        // Last, so that their damage hides none that is worse.
+        for place in partitions.iter().filter(|place| place.bloom.length > 0) {
+            self.try_frame("bloom filter", place.bloom).await?;
         }
         Ok(())
     }
@@ -101,14 +104,31 @@ impl HFile {
         Ok(self.top_index.get_or_init(|| top_index))
     }
 
-    async fn read_top_index(&self) -> Result<Index<PartitionRef>> {
+    /// For a file that no manifest describes.
+    pub async fn by_itself(engine: &Arc<Engine>, name: &str, size_bytes: u64) -> Result<Arc<Self>> {
+        let stored = StoredFile { size_bytes, ..StoredFile::default() };
+        let (_, summary) = Self::named(engine, name.to_owned(), stored.clone()).read_summary().await?;
+        Ok(Self::named(engine, name.to_owned(), StoredFile { summary, ..stored }))
+    }
+
+    /// Reads only the end of the file, which tells whether it is there, whole, and the one described.
+    pub async fn verify_end(&self) -> Result<()> {
+        self.top_index().await.map(drop)
+    }
+
+    async fn read_summary(&self) -> Result<(Footer, FileSummary)> {
         let offset = self.stored.size_bytes.saturating_sub(FOOTER_BYTES as u64);
         let bytes = self.engine.env.storage.read(&self.name, offset, FOOTER_BYTES).await?;
         let footer =
             Footer::decode(&bytes).ok_or_else(|| Error::damaged(&self.name, "its footer fails its checksum"))?;
         check_version(&self.name, footer.version, FORMAT_VERSION)?;
         let summary = FileSummary::decode(self.read_frame("summary", footer.summary).await?);
-        if summary.as_ref() != Ok(&self.stored.summary) {
+        Ok((footer, summary.map_err(|_| self.malformed())?))
+    }
+
+    async fn read_top_index(&self) -> Result<Index<PartitionRef>> {
+        let (footer, summary) = self.read_summary().await?;
+        if summary != self.stored.summary {
             return Err(Error::damaged(&self.name, "it is not the file that the manifest describes"));
         }
         let top_index: Index<PartitionRef> =

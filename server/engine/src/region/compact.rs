@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 
 use widecol_proto::schema::FamilySettings;
 use widecol_proto::{Error, ErrorCode, Result};
+use widecol_storage::names::HFileName;
 
 use super::commit::{Change, NewFile};
 use super::range_delete::is_sweep_due;
@@ -64,6 +65,19 @@ impl Region {
                 outcome = outcome.and(compacted);
             }
             outcome
+        })
+        .await
+    }
+
+    /// Carries on without a file, and so without all that is in it.
+    pub async fn give_up(self: &Arc<Self>, name: HFileName) -> Result<()> {
+        self.in_background(|region| async move {
+            let _compacting = region.compacting.lock().await;
+            let shares = Vec::from_iter(region.view.load().files().filter(|file| file.stored.name() == name).cloned());
+            for share in shares {
+                region.commit(Change::Compaction { inputs: vec![share], output: Vec::new() }).await?;
+            }
+            Ok(())
         })
         .await
     }
@@ -142,7 +156,11 @@ impl Region {
             self.engine.cache.lend(block_bytes().sum::<u64>() + BLOCK_COPIES * block_bytes().max().unwrap_or(0));
         let running = &self.running_compactions[usize::from(is_major)];
         running.store(1, Ordering::Relaxed);
+        let detail =
+            format!("region {}: {} file(s), {}", self.id, inputs.len(), if is_major { "major" } else { "minor" });
+        let activity = self.engine.activities.begin("compaction", &self.schema().name, detail);
         let written = rewrite.run(sources, go_on).await;
+        self.engine.metrics.compaction_times.observe(activity.end(written.as_ref().err()));
         running.store(0, Ordering::Relaxed);
         let output = Vec::from_iter(written?.map(|stored| NewFile { stored, _claim: claim }));
         self.commit(Change::Compaction { inputs: inputs.clone(), output }).await?;

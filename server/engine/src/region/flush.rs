@@ -47,15 +47,22 @@ impl Region {
     pub(super) async fn flush_frozen(&self, slot: &mut Option<Frozen>, loaded: Vec<NewFile>) -> Result<()> {
         let Some(frozen) = slot else { return Ok(()) };
         tracing::debug!("flushing region {}", self.id);
+        let activity = self.engine.activities.begin("flush", &self.schema().name, format!("region {}", self.id));
         // A file must hold nothing that is still pending.
         let confirmation = self.wal.submit(self.log_entry(None, false, frozen.sequence));
         self.wal.confirmed(confirmation).await.or_else(|_| self.wal.liveness().fail_if_ended())?;
-        let mut change = self.write_frozen(frozen).await.inspect_err(|_| {
-            self.writer.lock().frozen_backlog.iter_mut().for_each(|backlog| backlog.flush_by = Duration::ZERO);
-        })?;
+        let mut change = match self.write_frozen(frozen).await {
+            Ok(change) => change,
+            Err(error) => {
+                self.writer.lock().frozen_backlog.iter_mut().for_each(|backlog| backlog.flush_by = Duration::ZERO);
+                activity.end(Some(&error));
+                return Err(error);
+            }
+        };
         self.number_loaded(loaded, &mut change);
         self.commit(change).await?;
         self.engine.metrics.flushes.inc();
+        self.engine.metrics.flush_times.observe(activity.end(None));
         self.writer.lock().frozen_backlog = None;
         slot.take().and_then(|frozen| frozen.pin).into_iter().for_each(|pin| self.wal.release(pin));
         Ok(())

@@ -36,7 +36,8 @@ use tokio::sync::{Notify, SemaphorePermit};
 use widecol_proto::schema::TableSettings;
 use widecol_proto::v1::{KeyRange, RegionLoad, TableSchema};
 use widecol_proto::{Error, ErrorCode, Result};
-use widecol_storage::names::{Epoch, ManifestName, RegionId};
+use widecol_storage::manifest::StoredFile;
+use widecol_storage::names::{Epoch, HFileName, ManifestName, RegionId};
 
 pub use load::Load;
 pub(crate) use nonces::NonceRoom;
@@ -138,6 +139,7 @@ impl Region {
         self.engine.block_room.reserve(self.working_bytes(read)).await
     }
 
+    /// Without the rate, which the host measures.
     pub fn load(&self) -> RegionLoad {
         let view = self.view.load();
         RegionLoad {
@@ -148,7 +150,18 @@ impl Region {
             writes: self.writes.load(Ordering::Relaxed),
             minor_compactions: self.running_compactions[0].load(Ordering::Relaxed),
             major_compactions: self.running_compactions[1].load(Ordering::Relaxed),
+            requests_per_second: 0,
         }
+    }
+
+    pub fn stored_file(&self, name: HFileName) -> Option<StoredFile> {
+        self.view.load().files().map(|file| &file.stored).find(|file| file.name() == name).cloned()
+    }
+
+    /// Its share of each family's HFiles.
+    pub fn family_bytes(&self) -> Vec<(Arc<str>, u64)> {
+        let size_bytes = |store: &Store| store.files.iter().map(|file| file.stored.share_bytes).sum();
+        self.view.load().stores.iter().map(|store| (store.name.clone(), size_bytes(store))).collect()
     }
 
     /// Starts a read of the region as it is now. The caller checks the read lease before it answers.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use arc_swap::ArcSwap;
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use widecol_proto::internal::DeadLog;
@@ -20,8 +20,8 @@ use super::write::Writer;
 use super::{Region, View};
 use crate::hfile::HFile;
 use crate::range_markers::{RangeMarkers, clip};
-use crate::wal::Replay;
-use crate::{Engine, Wal};
+use crate::wal::{Piece, Replay, salvage};
+use crate::{Engine, Wal, repair};
 
 /// How many regions read or write their manifests at once.
 const PARALLEL_REGIONS: usize = 16;
@@ -171,8 +171,14 @@ async fn replay(
         .collect();
     tracing::debug!("replaying the log of incarnation {owner} for {} region(s)", waiting.len());
     let log = dead_logs.iter().find(|log| log.incarnation == owner.0);
-    let mut replay = Replay::open(engine, log.ok_or_else(|| missing("log", &SegmentName::directory(owner)))?).await?;
-    while let Some(edits) = replay.next_batch().await? {
+    let mut batches = match repair::is_log_given_up(&*engine.env.storage, owner).await? {
+        true => salvage(&*engine.env.storage, owner).map_ok(Piece::into_edits).boxed(),
+        false => Replay::open(engine, log.ok_or_else(|| missing("log", &SegmentName::directory(owner)))?)
+            .await?
+            .batches()
+            .boxed(),
+    };
+    while let Some(edits) = batches.try_next().await? {
         for edit in edits {
             let Some(region) = waiting.get(&(edit.header.region, edit.header.epoch)) else { continue };
             if !edit.lies_within(&region.range) {

@@ -83,6 +83,11 @@ impl Wal {
         self.engine.env.clock.monotonic()
     }
 
+    pub(super) fn note_sync(&self, began: Duration) {
+        self.engine.metrics.wal_syncs.inc();
+        self.engine.metrics.wal_sync_times.observe(self.now().saturating_sub(began));
+    }
+
     /// Call with the start of the oldest unfinished write whenever that changes.
     pub(super) fn set_busy_since(&self, since: Option<Duration>) {
         let mut state = self.state.lock();

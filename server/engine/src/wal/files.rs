@@ -40,7 +40,7 @@ impl Segment {
     }
 
     async fn append(&mut self, wal: &Wal, bytes: Vec<u8>, sync: bool) -> Result<()> {
-        let (length, bytes) = (bytes.len() as u64, Bytes::from(bytes));
+        let (length, bytes, began) = (bytes.len() as u64, Bytes::from(bytes), wal.now());
         while let Err(error) = self.file.append(bytes.clone(), sync).await {
             wait_for_room(wal, error).await?;
         }
@@ -49,7 +49,7 @@ impl Segment {
         wal.engine.metrics.wal_written_bytes.inc_by(length);
         if sync {
             self.synced_bytes = self.size_bytes;
-            wal.engine.metrics.wal_syncs.inc();
+            wal.note_sync(began);
         }
         Ok(())
     }

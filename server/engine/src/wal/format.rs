@@ -9,7 +9,7 @@ use widecol_storage::record::check_version;
 
 const MAGIC: [u8; 4] = *b"WCWL";
 const FORMAT_VERSION: u16 = 1;
-const FRAME_BYTES: usize = 24;
+pub const FRAME_BYTES: usize = 24;
 pub const SEGMENT_HEADER_BYTES: usize = FRAME_BYTES + 27;
 
 /// Where a batch lies. Its checksum covers this, so stale or misplaced bytes never pass for a batch.

@@ -18,6 +18,7 @@ mod format;
 mod objects;
 mod plan;
 mod replay;
+mod salvage;
 mod trim;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -31,6 +32,7 @@ use tokio::sync::{Notify, oneshot};
 use widecol_proto::{Error, ErrorCode, Result};
 
 pub(crate) use replay::Replay;
+pub(crate) use salvage::{Piece, pieces_of, salvage};
 
 use crate::cell::Sequence;
 use crate::{Engine, Liveness};

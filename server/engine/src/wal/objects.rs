@@ -97,10 +97,10 @@ impl ObjectAppender {
 impl Write {
     async fn perform(self, wal: Arc<Wal>) -> Result<Self> {
         if let Some((number, bytes)) = &self.object {
-            let name = wal.segment_name(*number).to_string();
+            let (name, began) = (wal.segment_name(*number).to_string(), wal.now());
             wal.insist(|| wal.engine.env.storage.put(&name, bytes.clone())).await?;
             wal.engine.metrics.wal_written_bytes.inc_by(bytes.len() as u64);
-            wal.engine.metrics.wal_syncs.inc();
+            wal.note_sync(began);
         }
         wal.insist(|| wal.liveness.check()).await?;
         Ok(self)

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::{Stream, StreamExt, TryStreamExt};
 use widecol_proto::internal::DeadLog;
 use widecol_proto::{Error, Result};
 use widecol_storage::{LogKind, Storage};
@@ -40,8 +40,12 @@ impl<'a> Replay<'a> {
         Ok(Self { engine, upcoming, current: None })
     }
 
-    /// The edits of the next batch, or `None` at the end of the log.
-    pub async fn next_batch(&mut self) -> Result<Option<Vec<Edit>>> {
+    /// The edits of each batch.
+    pub fn batches(self) -> impl Stream<Item = Result<Vec<Edit>>> + Send {
+        stream::try_unfold(self, |mut replay| async { Ok(replay.next_batch().await?.map(|edits| (edits, replay))) })
+    }
+
+    async fn next_batch(&mut self) -> Result<Option<Vec<Edit>>> {
         loop {
             if let Some(mut current) = self.current.take() {
                 if let Some(edits) = current.next_batch()? {

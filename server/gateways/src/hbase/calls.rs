@@ -36,7 +36,7 @@ struct Answerer {
 }
 
 impl Calls {
-    pub fn start(gateway: Arc<Gateway>, caller: Arc<Caller>, outbox: Outbox) -> Self {
+    pub(super) fn start(gateway: Arc<Gateway>, caller: Arc<Caller>, outbox: Outbox) -> Self {
         let (answerer, (brief, queue)) = (Arc::new(Answerer { gateway, caller, outbox }), mpsc::unbounded_channel());
         tokio::spawn(answerer.clone().answer_in_bursts(queue));
         Self { answerer, brief }

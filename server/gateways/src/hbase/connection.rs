@@ -7,12 +7,11 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use prost::Message;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::time::timeout;
 use widecol_hbase::cells::CODEC;
-use widecol_hbase::frame::{self, MAGIC, SIMPLE_PREAMBLE};
+use widecol_hbase::frame::{self, MAGIC, SIMPLE_PREAMBLE, TOKEN_ATTRIBUTE};
 use widecol_hbase::wire::{ConnectionHeader, OneRegion, RequestHeader, Text};
 use widecol_proto::key::Quoted;
 use widecol_proto::limits::check_size;
@@ -22,7 +21,8 @@ use super::calls::{Calls, Received};
 use super::exception::{Class, Exception};
 use super::outbox::{Outbox, send};
 use super::reply::{Cells, Reply};
-use super::{Call, Caller, Gateway, weight};
+use super::{Call, Caller, Gateway, Shared, weight};
+use crate::Identify;
 use crate::frames::Frames;
 
 const MAX_HEADER_BYTES: usize = 64 << 10;
@@ -35,9 +35,10 @@ const LINGER: Duration = Duration::from_secs(5);
 const NO_KERBEROS: &str = "widecol has no Kerberos or other SASL: set hbase.security.authentication to simple";
 
 pub async fn serve(
-    gateway: &Arc<Gateway>,
+    shared: &Arc<Shared>,
     socket: impl AsyncRead + AsyncWrite,
     account: Arc<Account>,
+    identify: Identify<'_>,
 ) -> io::Result<()> {
     let ((reader, writer), (outbox, replies)) = (tokio::io::split(socket), Outbox::new(account.clone()));
     let mut frames = Frames::new(reader, account);
@@ -45,7 +46,7 @@ pub async fn serve(
     let outcome = tokio::select! {
         biased;
         outcome = &mut sending => return outcome,
-        outcome = receive(gateway, &mut frames, outbox) => outcome,
+        outcome = receive(shared, &mut frames, outbox, identify) => outcome,
     };
     let mut nowhere = tokio::io::sink();
     timeout(LINGER, async { tokio::try_join!(sending, tokio::io::copy_buf(&mut frames.reader, &mut nowhere)) })
@@ -55,16 +56,24 @@ pub async fn serve(
 }
 
 async fn receive(
-    gateway: &Arc<Gateway>,
+    shared: &Arc<Shared>,
     frames: &mut Frames<impl AsyncRead + Unpin>,
     outbox: Outbox,
+    identify: Identify<'_>,
 ) -> io::Result<()> {
-    if !greet(gateway, frames, &outbox).await? {
+    if !greet(shared, frames, &outbox).await? {
         return Ok(());
     }
-    let caller = Arc::new(caller_of(ConnectionHeader::decode(frames.next(MAX_HEADER_BYTES).await?)?, &outbox.account));
-    let settings = &gateway.backend.settings;
-    let calls = Calls::start(gateway.clone(), caller.clone(), outbox.clone());
+    let header = ConnectionHeader::decode(frames.next(MAX_HEADER_BYTES).await?)?;
+    // The header has a user's name too, which is only a claim.
+    let token = header.attributes.iter().find(|attribute| attribute.name == TOKEN_ATTRIBUTE);
+    let principal = match identify(token.map(|token| &token.value[..])) {
+        Ok(principal) => principal,
+        Err(error) => return refuse_all(frames, &outbox, error.into()).await,
+    };
+    let (caller, settings) = (Arc::new(caller_of(header, &outbox.account)), &shared.backend.settings);
+    let known = widecol_regionserver::Caller { principal, account: outbox.account.clone() };
+    let calls = Calls::start(Gateway { shared: shared.clone(), caller: known }.into(), caller.clone(), outbox.clone());
     let mut calls_begun = 0u32;
     loop {
         calls_begun = calls_begun.wrapping_add(1);
@@ -75,7 +84,7 @@ async fn receive(
         let what = "the request (settings max_request_size and memory)";
         if let Err(error) = check_size(what, size_bytes, settings.request_limit_bytes() as usize) {
             let refusal = Class::REQUEST_TOO_BIG.saying(&error.message);
-            outbox.reply(timeout(LINGER, header_alone(frames)).await??.call, Err(refusal), None);
+            outbox.reply(timeout(LINGER, header_alone(frames)).await??.0.call, Err(refusal), None);
             return Err(io::Error::other(error));
         }
         let mut body = frames.take(size_bytes).await?;
@@ -94,8 +103,23 @@ async fn receive(
     }
 }
 
+/// Keeps nothing of a call but its number.
+async fn refuse_all(
+    frames: &mut Frames<impl AsyncRead + Unpin>,
+    outbox: &Outbox,
+    refusal: Exception,
+) -> io::Result<()> {
+    loop {
+        let size_bytes = frames.reader.read_u32().await?;
+        let (header, header_bytes) = header_alone(frames).await?;
+        outbox.reply(header.call, Err(refusal.clone()), Some(outbox.account.reserve_call(weight::CALL_BYTES).await));
+        let mut rest = (&mut frames.reader).take(u64::from(size_bytes).saturating_sub(header_bytes as u64));
+        tokio::io::copy_buf(&mut rest, &mut tokio::io::sink()).await?;
+    }
+}
+
 /// Reads the preamble, and tells whether calls follow.
-async fn greet(gateway: &Gateway, frames: &mut Frames<impl AsyncRead + Unpin>, outbox: &Outbox) -> io::Result<bool> {
+async fn greet(shared: &Shared, frames: &mut Frames<impl AsyncRead + Unpin>, outbox: &Outbox) -> io::Result<bool> {
     let mut preamble = [0; 6];
     frames.reader.read_exact(&mut preamble).await?;
     if &preamble == b"Securi" {
@@ -104,7 +128,7 @@ async fn greet(gateway: &Gateway, frames: &mut Frames<impl AsyncRead + Unpin>, o
     }
     match &preamble {
         SIMPLE_PREAMBLE => return Ok(true),
-        b"Regist" => outbox.reply(NO_CALL, gateway.cluster_id().map(|text| Reply::of(&Text { text })), None),
+        b"Regist" => outbox.reply(NO_CALL, shared.cluster_id().map(|text| Reply::of(&Text { text })), None),
         [magic @ .., 0, _] if magic == MAGIC => outbox.send(sasl_refusal(), Cells::default(), None),
         _ => return Err(io::Error::other(format!("{} is no preamble", Quoted(preamble)))),
     }
@@ -145,13 +169,13 @@ fn reads_meta(method: &str, parameter: &[u8]) -> bool {
     matches!(method, "Get" | "Scan") && OneRegion::decode(parameter).is_ok_and(is_of_meta)
 }
 
-/// Of a frame that is too large to be read.
-async fn header_alone(frames: &mut Frames<impl AsyncRead + Unpin>) -> io::Result<RequestHeader> {
+/// Of a frame that is not to be read, and how many of its bytes that took.
+async fn header_alone(frames: &mut Frames<impl AsyncRead + Unpin>) -> io::Result<(RequestHeader, usize)> {
     let mut length = vec![frames.reader.read_u8().await?];
     while length.len() < 3 && length.last() >= Some(&0x80) {
         length.push(frames.reader.read_u8().await?);
     }
-    let size_bytes = prost::decode_length_delimiter(Bytes::from(length))?;
+    let size_bytes = prost::decode_length_delimiter(&length[..])?;
     check_size("the header", size_bytes, MAX_HEADER_BYTES).map_err(io::Error::other)?;
-    Ok(RequestHeader::decode(frames.take(size_bytes).await?)?)
+    Ok((RequestHeader::decode(frames.take(size_bytes).await?)?, length.len() + size_bytes))
 }

@@ -11,6 +11,7 @@ pub struct Class(&'static str, bool);
 
 impl Class {
     pub const REFUSED: Self = Self("DoNotRetryIOException", true);
+    pub const DENIED: Self = Self("security.AccessDeniedException", true);
     pub const CONSTRAINT: Self = Self("constraint.ConstraintException", true);
     pub const FAMILY_OPERATION: Self = Self("InvalidFamilyOperationException", true);
     pub const MERGE: Self = Self("exceptions.MergeRegionException", true);
@@ -110,6 +111,7 @@ impl From<Error> for Exception {
         use ErrorCode::*;
         let class = match error.code() {
             Internal | InvalidArgument | LimitExceeded | TableReadOnly | OutcomeUnknown | DataDamaged => Class::REFUSED,
+            Unauthenticated | PermissionDenied => Class::DENIED,
             TableNotFound => Class::TABLE_NOT_FOUND,
             TableExists => Class::TABLE_EXISTS,
             TableDisabled => Class::TABLE_DISABLED,
@@ -135,6 +137,7 @@ impl From<widecol_client::Error> for Exception {
     fn from(error: widecol_client::Error) -> Self {
         use widecol_client::Reason::*;
         let class = match error.reason() {
+            Unauthenticated | PermissionDenied => Class::DENIED,
             TableNotFound => Class::TABLE_NOT_FOUND,
             TableDisabled => Class::TABLE_DISABLED,
             TableEnabled => Class::TABLE_ENABLED,

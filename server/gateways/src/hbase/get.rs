@@ -52,7 +52,7 @@ impl Gateway {
         }
         let (mut request, mut cells) = (selection::get_request(self.table_of(region)?, get)?, Cells::default());
         loop {
-            let (page, charge) = self.region_server()?.get(request.clone(), Layout::KeyValues, &caller.account).await?;
+            let (page, charge) = self.region_server()?.get(request.clone(), Layout::KeyValues, &self.caller).await?;
             let (mut more, _) = Cells::of_page(&page.packed)?;
             if request.keys_only && (more.count > 0 || page.resume.is_none()) {
                 return Ok(Found::Existence(more.count > 0));
@@ -81,7 +81,11 @@ impl Gateway {
             let (cells, _) = Cells::of_page(&packed?).ok()?;
             Some(if request.keys_only { Found::Existence(cells.count > 0) } else { Found::Cells(cells) })
         };
-        requests.iter().zip(server.get_from_memory(&requests, Layout::KeyValues).await).map(found).collect()
+        requests
+            .iter()
+            .zip(server.get_from_memory(&requests, Layout::KeyValues, &self.caller).await)
+            .map(found)
+            .collect()
     }
 
     async fn find_in_meta(&self, get: wire::Get) -> Result<Found> {

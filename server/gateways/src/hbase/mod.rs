@@ -21,6 +21,7 @@ mod scanners;
 mod selection;
 mod weight;
 
+use std::ops::Deref;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -40,10 +41,25 @@ use self::exception::Result;
 use self::reply::Reply;
 use crate::{Backend, text};
 
-pub struct Gateway {
+/// What all connections share.
+pub struct Shared {
     pub backend: Arc<Backend>,
     scanners: scanners::Scanners,
     compactions: admin::Compactions,
+}
+
+/// The gateway as one known caller has it.
+struct Gateway {
+    shared: Arc<Shared>,
+    caller: widecol_regionserver::Caller,
+}
+
+impl Deref for Gateway {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.shared
+    }
 }
 
 /// What a connection has said of itself.
@@ -86,12 +102,20 @@ impl Call {
     }
 }
 
-impl Gateway {
+impl Shared {
     pub fn new(backend: Arc<Backend>) -> Arc<Self> {
         let scanners = scanners::Scanners::new(backend.settings.scanners_bytes() as usize / 2);
         Arc::new(Self { backend, scanners, compactions: Default::default() })
     }
 
+    /// Fails unless the node is ready, and the client then asks another.
+    fn cluster_id(&self) -> Result<String> {
+        let id = (self.backend.cluster_id)().map(|id| crate::as_uuid(&id));
+        id.ok_or_else(|| Exception::not_serving("this node is starting, stopping or cut off"))
+    }
+}
+
+impl Gateway {
     async fn answer(self: &Arc<Self>, caller: &Caller, call: Call) -> Result<Reply> {
         // Many mutations may be waiting, so all else is boxed to keep their futures small.
         match (&caller.service[..], &call.method[..]) {

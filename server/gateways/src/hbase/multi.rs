@@ -202,12 +202,12 @@ impl Batch<'_> {
     async fn apply_together(&self, run: &[(usize, Action)]) -> Result<()> {
         let changes = run.iter().filter_map(|(_, action)| action.as_plain().cloned()).map(Ok);
         let change = changes.reduce(|first, second| join(first?, second?)).expect("a run is not empty")?;
-        self.gateway.apply(self.caller, &change).await.map(drop)
+        self.gateway.apply(&change).await.map(drop)
     }
 
     async fn run_one(&self, region: &RegionRef, action: &Action) -> Result<Outcome> {
         let get = match action {
-            Action::Change(change) => return self.gateway.apply(self.caller, change).await.map(Outcome::Changed),
+            Action::Change(change) => return self.gateway.apply(change).await.map(Outcome::Changed),
             Action::Get(get) => get,
         };
         // The client asks for the rest at once, which would go on for ever if there were no progress.

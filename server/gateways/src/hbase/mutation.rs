@@ -33,8 +33,7 @@ impl Gateway {
         let mut change = translate(request.mutation, cells, request.nonce_group)?;
         add_condition(&mut change, request.condition)?;
         change.request.table = self.writable_table(&request.region)?;
-        let (Applied { has_met_condition, results }, mut cells) =
-            (self.apply(caller, &change).await?, Cells::default());
+        let (Applied { has_met_condition, results }, mut cells) = (self.apply(&change).await?, Cells::default());
         let has_row = has_met_condition && !change.wants_results.is_empty();
         let row = has_row.then(|| cells.add_row(results, caller.takes_cell_blocks));
         Ok(Reply::with_cells(&wire::MutateResponse { row, was_applied: Some(has_met_condition) }, cells))
@@ -47,8 +46,8 @@ impl Gateway {
         }
     }
 
-    pub(super) async fn apply(&self, caller: &Caller, change: &Change) -> Result<Applied> {
-        let mut response = self.region_server()?.mutate(&change.request, &caller.account).await?;
+    pub(super) async fn apply(&self, change: &Change) -> Result<Applied> {
+        let mut response = self.region_server()?.mutate(&change.request, &self.caller).await?;
         let mut wanted = change.wants_results.iter();
         response.cells.retain(|_| wanted.next() == Some(&true));
         // A result is sorted, and has each column once, with its last value.

@@ -5,7 +5,7 @@ use widecol_hbase::wire::meta_locations::Location;
 use widecol_hbase::wire::{Masters, MetaLocations, OneServer, RegionInfo, ServerName, Servers, Text};
 use widecol_proto::v1::ListNodesRequest;
 
-use super::exception::{Exception, Result};
+use super::exception::Result;
 use super::reply::Reply;
 use super::{Call, Gateway};
 
@@ -25,12 +25,6 @@ impl Gateway {
             }
             _ => return Err(call.unknown("ClientMetaService")),
         })
-    }
-
-    /// Fails unless the node is ready, and the client then asks another.
-    pub(super) fn cluster_id(&self) -> Result<String> {
-        let id = (self.backend.cluster_id)().map(|id| crate::as_uuid(&id));
-        id.ok_or_else(|| Exception::not_serving("this node is starting, stopping or cut off"))
     }
 
     pub(super) fn own_name(&self) -> ServerName {

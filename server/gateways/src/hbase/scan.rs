@@ -195,7 +195,7 @@ impl Gateway {
             }
             _ => error.into(),
         };
-        let page = server.scan(scan.request.clone(), Layout::KeyValues, &caller.account).await.map_err(reset)?;
+        let page = server.scan(scan.request.clone(), Layout::KeyValues, &self.caller).await.map_err(reset)?;
         is_hosted().map(|_| page)
     }
 }

@@ -15,8 +15,8 @@ mod writes;
 use std::sync::Arc;
 
 use axum::body::Body;
-use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, ORIGIN, X_CONTENT_TYPE_OPTIONS};
-use axum::http::{HeaderValue, StatusCode};
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use widecol_client::Reason;
 use widecol_proto::ErrorCode;
@@ -41,7 +41,7 @@ impl From<widecol_client::Error> for Refusal {
         let status = match error.reason() {
             Reason::InvalidArgument | Reason::LimitExceeded => StatusCode::BAD_REQUEST,
             Reason::TableNotFound | Reason::FamilyNotFound | Reason::NamespaceNotFound => StatusCode::NOT_FOUND,
-            Reason::TableReadOnly | Reason::NamespaceExists => StatusCode::FORBIDDEN,
+            Reason::TableReadOnly | Reason::NamespaceExists | Reason::PermissionDenied => StatusCode::FORBIDDEN,
             _ => StatusCode::SERVICE_UNAVAILABLE,
         };
         Self(status, error.to_string())
@@ -63,19 +63,12 @@ fn too_large(error: widecol_proto::Error) -> Refusal {
 }
 
 pub async fn answer(gateway: Arc<Routed>, request: axum::http::Request<Body>) -> Response {
-    let mut response = route(gateway, request).await.unwrap_or_else(|Refusal(status, message)| {
+    route(gateway, request).await.unwrap_or_else(|Refusal(status, message)| {
         (status, [(CONTENT_TYPE, "text/plain; charset=utf-8")], message + "\r\n").into_response()
-    });
-    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
-    response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-    response
+    })
 }
 
 async fn route(gateway: Arc<Routed>, request: axum::http::Request<Body>) -> Result {
-    // Browsers send it with every call that could change something.
-    if request.headers().contains_key(ORIGIN) {
-        return Err(Refusal(StatusCode::FORBIDDEN, "requests from web pages are refused".into()));
-    }
     let (head, body) = request.into_parts();
     let (uri, method) = (head.uri.clone(), head.method.clone());
     let request = Request::new(gateway, head).await?;

@@ -132,7 +132,7 @@ impl Request {
         }
         let batch = positive(model.batch).unwrap_or(usize::MAX);
         let scanner = Scanner { cursor: Cursor::of_scan(scan), batch, is_sorted: false };
-        let id = self.gateway.scanners.open(scanner, 2 * upload.weight_bytes, u64::BITS)?;
+        let id = self.gateway.scanners.open(&self.caller, scanner, 2 * upload.weight_bytes, u64::BITS)?;
         let host = self.head.uri.authority().map(|authority| authority.as_str());
         let host = host.or(self.head.headers.get(HOST).and_then(|host| host.to_str().ok()));
         let (host, path) = (host.unwrap_or(&self.gateway.backend.settings.address), self.head.uri.path());
@@ -142,7 +142,7 @@ impl Request {
 
     pub(super) async fn read_scanner(&self, id: &str) -> Result {
         let (media, [rows, cells]) = (self.accepted(ROWS)?, [self.number("n")?, self.number("c")?].map(positive));
-        let mut scanner = self.gateway.scanners.take(scanner_id(id)?).await?.ok_or_else(no_scanner)?;
+        let mut scanner = self.gateway.scanners.take(&self.caller, scanner_id(id)?).await?.ok_or_else(no_scanner)?;
         let response = if media == Media::Raw {
             self.raw_cell(&mut scanner.cursor, true).await?
         } else {
@@ -156,7 +156,7 @@ impl Request {
     }
 
     pub(super) fn close_scanner(&self, id: &str) -> Result {
-        self.gateway.scanners.close(scanner_id(id)?);
+        self.gateway.scanners.close(&self.caller, scanner_id(id)?);
         Ok(StatusCode::OK.into_response())
     }
 }

@@ -1,21 +1,25 @@
 //! A request's parameters and body.
 
+use std::io::Read;
 use std::sync::Arc;
 
 use axum::body::{Body, BodyDataStream, HttpBody};
-use axum::http::header::EXPECT;
+use axum::http::StatusCode;
+use axum::http::header::{CONTENT_ENCODING, EXPECT};
 use axum::http::request::Parts;
 use bytes::Bytes;
+use flate2::read::MultiGzDecoder;
 use futures::TryStreamExt;
 use prost::Message;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 use widecol_client::Client;
+use widecol_proto::access::Principal;
 use widecol_regionserver::{Account, Fields};
 
 use super::media::Media;
 use super::path::{self, Keys, Place};
-use super::{Result, bad_request, too_large};
+use super::{Refusal, Result, bad_request, too_large};
 use crate::routed::{LINGER, Meter, Routed};
 
 /// What a member of a body takes once decoded, on its way to a region.
@@ -25,6 +29,7 @@ const PROTOBUF_LEVELS: usize = 3;
 
 pub struct Request {
     pub gateway: Arc<Routed>,
+    pub caller: Principal,
     pub client: Client,
     pub account: Arc<Account>,
     pub head: Parts,
@@ -41,7 +46,8 @@ pub struct Upload {
 impl Request {
     pub async fn new(gateway: Arc<Routed>, mut head: Parts) -> Result<Self> {
         let account = head.extensions.remove().expect("a node serves only what `Connections` has accepted");
-        Ok(Self { client: gateway.client().await?.clone(), gateway, account, head })
+        let caller = head.extensions.remove().expect("the node's guard has let it in");
+        Ok(Self { client: gateway.client(&caller).await?, caller, gateway, account, head })
     }
 
     pub fn parameters(&self, name: &str) -> Vec<Bytes> {
@@ -104,6 +110,16 @@ impl Request {
             bytes.extend_from_slice(&chunk);
         }
         drop(transfer);
+        match self.head.headers.get(CONTENT_ENCODING).map(|name| name.as_bytes().to_ascii_lowercase()).as_deref() {
+            None | Some(b"identity") => {}
+            Some(b"gzip") => bytes = inflate(&bytes, &mut meter).await?,
+            Some(_) => {
+                return Err(Refusal(
+                    StatusCode::UNSUPPORTED_MEDIA_TYPE,
+                    "Content-Encoding must be gzip or identity".into(),
+                ));
+            }
+        }
         let members = match media {
             Media::Json | Media::Xml => count_members(&bytes),
             Media::Protobuf(_) => count_fields(&bytes, PROTOBUF_LEVELS),
@@ -113,6 +129,17 @@ impl Request {
         meter.cover(weight_bytes).await.map_err(too_large)?;
         Ok(Upload { bytes: bytes.into(), weight_bytes, media, _meter: meter })
     }
+}
+
+async fn inflate(gzipped: &[u8], meter: &mut Meter) -> Result<Vec<u8>> {
+    const STEP_BYTES: u64 = 64 << 10;
+    let (mut decoder, mut bytes) = (MultiGzDecoder::new(gzipped), Vec::new());
+    let malformed = |cause| bad_request(format!("the body is not gzip: {cause}"));
+    while (&mut decoder).take(STEP_BYTES).read_to_end(&mut bytes).map_err(malformed)? > 0 {
+        meter.cover(2 * (gzipped.len() + bytes.len())).await.map_err(too_large)?;
+        tokio::task::yield_now().await;
+    }
+    Ok(bytes)
 }
 
 fn count_members(text: &[u8]) -> usize {

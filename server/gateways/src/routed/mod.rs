@@ -9,8 +9,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::OnceCell;
+use parking_lot::Mutex;
 use widecol_client::{Client, FamilySchema, RegionInfo, Result};
+use widecol_proto::access::Principal;
 use widecol_proto::schema::{DEFAULT_BLOCK_BYTES, FOREVER_SECONDS};
 use widecol_proto::v1::KeyRange;
 use widecol_regionserver::Account;
@@ -26,21 +27,31 @@ use crate::hbase::show_attribute;
 /// How long the rest of a refused request is read and thrown away.
 pub const LINGER: Duration = Duration::from_secs(2);
 
+/// Each has connections of its own.
+const MAX_CLIENTS: usize = 64;
+
 pub struct Routed {
     pub backend: Arc<Backend>,
     pub scanners: Scanners,
-    client: OnceCell<Client>,
+    clients: Mutex<BTreeMap<Principal, Client>>,
 }
 
 impl Routed {
     pub fn new(backend: Arc<Backend>) -> Arc<Self> {
         let scanners = Scanners::new(&backend.settings, backend.env.clone());
-        Arc::new(Self { backend, scanners, client: OnceCell::new() })
+        Arc::new(Self { backend, scanners, clients: Mutex::default() })
     }
 
-    pub async fn client(&self) -> Result<&Client> {
-        let connect = || Box::pin((self.backend.client)().connect([&self.backend.settings.address]));
-        self.client.get_or_try_init(connect).await
+    pub async fn client(&self, caller: &Principal) -> Result<Client> {
+        if let Some(client) = self.clients.lock().get(caller) {
+            return Ok(client.clone());
+        }
+        let client = Box::pin((self.backend.client)(caller).connect([&self.backend.settings.address])).await?;
+        let mut clients = self.clients.lock();
+        if clients.len() == MAX_CLIENTS {
+            clients.clear();
+        }
+        Ok(clients.entry(caller.clone()).or_insert(client).clone())
     }
 
     pub fn meter(&self, what: &'static str, account: &Arc<Account>) -> Meter {

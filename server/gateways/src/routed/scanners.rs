@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
+use widecol_proto::access::Principal;
 use widecol_proto::{Error, ErrorCode, Result};
 use widecol_regionserver::Settings;
 use widecol_storage::Env;
@@ -32,7 +33,8 @@ pub struct Scanners {
     grown_limit_bytes: usize,
     size_bytes: Arc<AtomicUsize>,
     env: Env,
-    by_id: Mutex<BTreeMap<u64, Arc<Entry>>>,
+    /// By the owner too: an id can be guessed, and a scanner reads with its owner's grants.
+    by_id: Mutex<BTreeMap<(Principal, u64), Arc<Entry>>>,
 }
 
 struct Entry {
@@ -64,7 +66,7 @@ impl Scanners {
     }
 
     /// Gives it a random id of so many bits, which a caller from before a restart will not hit.
-    pub fn open(&self, scanner: Scanner, request_bytes: usize, id_bits: u32) -> Result<u64> {
+    pub fn open(&self, owner: &Principal, scanner: Scanner, request_bytes: usize, id_bits: u32) -> Result<u64> {
         let (request_bytes, cursor_bytes) = (ENTRY_BYTES + request_bytes, scanner.cursor.size_bytes());
         self.size_bytes.fetch_add(request_bytes + cursor_bytes, Relaxed);
         let entry = Entry {
@@ -77,8 +79,8 @@ impl Scanners {
         self.shrink_to(self.limit_bytes)?;
         let mut by_id = self.by_id.lock();
         let mut ids = std::iter::repeat_with(|| self.env.random.next_u64() >> (u64::BITS - id_bits));
-        let id = ids.find(|id| !by_id.contains_key(id)).expect("the ids never end");
-        by_id.insert(id, entry.into());
+        let id = ids.find(|id| !by_id.contains_key(&(owner.clone(), *id))).expect("the ids never end");
+        by_id.insert((owner.clone(), id), entry.into());
         Ok(id)
     }
 
@@ -87,10 +89,12 @@ impl Scanners {
             let (now_ms, mut by_id) = (now_ms(&self.env), self.by_id.lock());
             let may_go = |entry: &Arc<Entry>| {
                 let idle_time = Duration::from_millis(now_ms.saturating_sub(entry.last_use_ms.load(Relaxed)));
-                Arc::strong_count(entry) == 1 && (idle_time >= SAFE_IDLE_TIME || entry.cursor_bytes.load(Relaxed) == 0)
+                Arc::strong_count(entry) == 1 && idle_time >= SAFE_IDLE_TIME
             };
             let idle = by_id.iter().filter(|(_, entry)| may_go(entry));
-            let Some((&oldest, _)) = idle.min_by_key(|(_, entry)| entry.last_use_ms.load(Relaxed)) else {
+            let Some(oldest) =
+                idle.min_by_key(|(_, entry)| entry.last_use_ms.load(Relaxed)).map(|(key, _)| key.clone())
+            else {
                 let message = "the server's memory for scanners is taken: close some (setting memory)";
                 return Err(Error::new(ErrorCode::Busy, message));
             };
@@ -100,8 +104,8 @@ impl Scanners {
     }
 
     /// Calls on one scanner take turns. One that has grown may always go on, as that is how it shrinks.
-    pub async fn take(&self, id: u64) -> Result<Option<InUse>> {
-        let Some(entry) = self.by_id.lock().get(&id).cloned() else { return Ok(None) };
+    pub async fn take(&self, owner: &Principal, id: u64) -> Result<Option<InUse>> {
+        let Some(entry) = self.by_id.lock().get(&(owner.clone(), id)).cloned() else { return Ok(None) };
         if entry.cursor_bytes.load(Relaxed) <= Cursor::USUAL_BYTES {
             self.shrink_to(self.grown_limit_bytes)?;
         }
@@ -109,8 +113,8 @@ impl Scanners {
     }
 
     /// Whether it was open.
-    pub fn close(&self, id: u64) -> bool {
-        self.by_id.lock().remove(&id).is_some()
+    pub fn close(&self, owner: &Principal, id: u64) -> bool {
+        self.by_id.lock().remove(&(owner.clone(), id)).is_some()
     }
 }
 

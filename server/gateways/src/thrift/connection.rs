@@ -4,8 +4,9 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
+use widecol_proto::access::Principal;
 use widecol_regionserver::{Account, Connection};
 
 use super::decode::{Decoder, Halt};
@@ -23,7 +24,11 @@ enum Interruption {
     Refused(String),
 }
 
-pub async fn serve<S: AsyncRead + AsyncWrite + Unpin>(gateway: &Routed, mut socket: Connection<S>) -> io::Result<()> {
+pub async fn serve(
+    gateway: &Routed,
+    mut socket: Connection,
+    caller: widecol_proto::Result<Principal>,
+) -> io::Result<()> {
     // A length and then a letter is the name of a method, in the oldest binary protocol.
     let [first, .., fifth] = socket.peek::<5>().await?;
     let is_framed = first < 0x80 && !fifth.is_ascii_alphabetic();
@@ -58,13 +63,17 @@ pub async fn serve<S: AsyncRead + AsyncWrite + Unpin>(gateway: &Routed, mut sock
         let method = crate::text(&message[decoder.method]);
         let answer = async {
             let arguments = Value { message: &message, tokens: &decoder.tokens };
-            Call { gateway, client: gateway.client().await?, arguments }.answer(&method, &mut reply).await
+            let caller = caller.as_ref().map_err(Clone::clone)?;
+            Call { gateway, caller, client: gateway.client(caller).await?, arguments }.answer(&method, &mut reply).await
         };
         if let Err(failure) = answer.await {
             failure.write_to(&method, &mut reply);
         }
         drop((message, decoder.tokens, meter));
-        socket.write_all(&reply.finish()).await?;
+        // The memory for the reply is held until it has left.
+        let reply = reply.finish();
+        socket.write_all(&reply).await?;
+        socket.flush().await?;
     }
 }
 

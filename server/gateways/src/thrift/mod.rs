@@ -9,6 +9,7 @@ mod value;
 mod writes;
 
 use widecol_client::{Client, ErrorKind, Table};
+use widecol_proto::access::Principal;
 use widecol_proto::key::Quoted;
 use widecol_proto::limits::check_row_key;
 use widecol_proto::schema::check_table_name;
@@ -101,7 +102,8 @@ impl Failure {
 
 struct Call<'a> {
     gateway: &'a Routed,
-    client: &'a Client,
+    caller: &'a Principal,
+    client: Client,
     arguments: Value<'a>,
 }
 
@@ -138,7 +140,7 @@ impl Call<'_> {
             "deleteAllRow" => self.delete_row(None).await,
             "deleteAllRowTs" => self.delete_row(Some(3)).await,
             "atomicIncrement" => self.increment(self.arguments).await.map(|value| reply.long(0, value)),
-            "increment" => self.increment(self.arguments.member(1)?).await.map(drop),
+            "increment" => self.increment_unseen(self.arguments.member(1)?).await,
             "incrementRows" => self.increment_rows().await,
             "append" => self.append(reply).await,
             "checkAndPut" => self.check_and_put(reply).await,

@@ -77,21 +77,22 @@ impl Call<'_> {
 
     fn open(&self, scanner: Scanner, reply: &mut Reply) -> Result {
         let Value { message, tokens } = self.arguments;
-        let id = self.gateway.scanners.open(scanner, 3 * (message.len() + size_of_val(tokens)), ID_BITS)?;
+        let id =
+            self.gateway.scanners.open(self.caller, scanner, 3 * (message.len() + size_of_val(tokens)), ID_BITS)?;
         reply.int(0, id as i32);
         Ok(())
     }
 
     pub(super) async fn next_rows(&self, count: i64, reply: &mut Reply) -> Result {
         let id = self.arguments.number(1)?;
-        let mut scanner = self.gateway.scanners.take(id as u64).await?.ok_or_else(|| no_scanner(id))?;
+        let mut scanner = self.gateway.scanners.take(self.caller, id as u64).await?.ok_or_else(|| no_scanner(id))?;
         let written = write_rows(&mut scanner, count.try_into().unwrap_or(0), reply).await;
         Ok(written.inspect_err(|error| scanner.cursor.fail(error))?)
     }
 
     pub(super) fn close_scanner(&self) -> Result {
         let id = self.arguments.number(1)?;
-        if self.gateway.scanners.close(id as u64) { Ok(()) } else { Err(no_scanner(id)) }
+        if self.gateway.scanners.close(self.caller, id as u64) { Ok(()) } else { Err(no_scanner(id)) }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use widecol_client::{Condition, Durability, Mutation};
+use widecol_client::{Condition, Durability, Mutation, Table};
 
 use super::encode::Reply;
 use super::reads::write_cell;
@@ -109,15 +109,27 @@ impl Call<'_> {
     }
 
     /// `TIncrement` has the fields that `atomicIncrement` has as arguments.
-    pub(super) async fn increment(&self, of: Value<'_>) -> Result<i64> {
+    fn counter(&self, of: Value) -> Result<(Table, Bytes, String, Bytes)> {
         let (table, Column { family, qualifier }) = (self.client.table(table_name(of)?), Column::parse(&of.bytes(3)?));
-        Ok(table.increment(row_key(of.bytes(2)?)?, family, qualifier.unwrap_or_default(), of.number(4)?).await?)
+        Ok((table, row_key(of.bytes(2)?)?, family, qualifier.unwrap_or_default()))
+    }
+
+    pub(super) async fn increment(&self, of: Value<'_>) -> Result<i64> {
+        let (table, row, family, qualifier) = self.counter(of)?;
+        Ok(table.increment(row, family, qualifier, of.number(4)?).await?)
+    }
+
+    /// Without its result, it needs no permission to read.
+    pub(super) async fn increment_unseen(&self, of: Value<'_>) -> Result {
+        let (table, row, family, qualifier) = self.counter(of)?;
+        table.mutate(Mutation::new(row).increment(family, qualifier, of.number(4)?).omit_cells()).await?;
+        Ok(())
     }
 
     /// One after the other, up to the first that fails.
     pub(super) async fn increment_rows(&self) -> Result {
         for increment in self.arguments.structs(1)? {
-            self.increment(increment).await?;
+            self.increment_unseen(increment).await?;
         }
         Ok(())
     }

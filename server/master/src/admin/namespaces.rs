@@ -5,6 +5,7 @@ use std::sync::Arc;
 use prost::Message;
 use tracing::info;
 use widecol_coordination::catalog::{Command, Namespaces};
+use widecol_proto::access::{Principal, Scope};
 use widecol_proto::limits::check_size;
 use widecol_proto::schema::{check_namespace_name, check_namespace_properties};
 use widecol_proto::v1::{
@@ -41,7 +42,12 @@ pub(super) async fn drop(context: Arc<Context>, request: DropNamespaceRequest) -
 }
 
 async fn change(context: &Context, retry: u64, command: Command) -> Result<Done> {
+    let may_take_grants =
+        matches!(command, Command::DropNamespace(_)) && !context.group.catalog().grants().entries.is_empty();
     let version = context.group.commit_once(retry, command).await?.namespaces_version;
+    if may_take_grants {
+        super::grants::until_followed(context, version).await?;
+    }
     context.wait_for(|catalog| (catalog.namespaces().stored_version >= version).then_some(Done {})).await
 }
 
@@ -50,7 +56,14 @@ pub(super) async fn describe(context: Arc<Context>, request: DescribeNamespaceRe
     context.group.catalog().namespaces().get(&request.namespace)
 }
 
-pub(super) async fn list(context: Arc<Context>, _: ListNamespacesRequest) -> Result<ListNamespacesResponse> {
+pub(super) async fn list(
+    context: Arc<Context>,
+    _: ListNamespacesRequest,
+    caller: Principal,
+) -> Result<ListNamespacesResponse> {
     context.group.catch_up().await?;
-    Ok(ListNamespacesResponse { namespaces: context.group.catalog().namespaces().all() })
+    let catalog = context.group.catalog();
+    let mut namespaces = catalog.namespaces().all();
+    namespaces.retain(|namespace| catalog.grants().reveals(&caller, Scope::namespace(&namespace.name)));
+    Ok(ListNamespacesResponse { namespaces })
 }

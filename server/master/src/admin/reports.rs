@@ -8,12 +8,13 @@ use futures::{StreamExt, stream};
 use prost::Message;
 use tokio::time::timeout;
 use widecol_coordination::catalog::{self, Catalog, ServerState};
+use widecol_proto::access::{Principal, Scope};
 use widecol_proto::internal::ReportLoadsRequest;
 use widecol_proto::schema::split_table_name;
 use widecol_proto::v1::{
-    ClusterStatus, ListRegionsRequest, ListRegionsResponse, ListTablesRequest, ListTablesResponse,
-    ListTransitionsRequest, LocateRequest, LocateResponse, Region, RegionLoad, RegionState, ServerStatus,
-    StatusRequest, Table,
+    ClusterStatus, DescribeTableRequest, ListRegionsRequest, ListRegionsResponse, ListTablesRequest,
+    ListTablesResponse, ListTransitionsRequest, LocateRequest, LocateResponse, Region, RegionLoad, RegionState,
+    ServerStatus, StatusRequest, Table,
 };
 use widecol_proto::{Error, Result};
 
@@ -31,16 +32,34 @@ const LOCATE_WAIT: Duration = Duration::from_millis(500);
 const LOADS_WAIT: Duration = Duration::from_secs(2);
 const MAX_PARALLEL_SERVERS: usize = 64;
 
+pub(super) async fn describe(context: Arc<Context>, request: DescribeTableRequest) -> Result<Table> {
+    describe_table(&context, &request.table).await
+}
+
 pub(super) async fn describe_table(context: &Context, name: &str) -> Result<Table> {
     context.group.catch_up().await?;
     let catalog = context.group.catalog();
     Ok(show_table(&catalog, catalog.table_named(name)?))
 }
 
-pub(super) async fn list_tables(context: Arc<Context>, request: ListTablesRequest) -> Result<ListTablesResponse> {
+fn tables_seen<'a>(catalog: &'a Catalog, caller: &Principal) -> impl Iterator<Item = &'a catalog::Table> {
+    catalog.tables().filter(|table| catalog.grants().reveals(caller, Scope::table(&table.schema.name)))
+}
+
+/// Whether this node is the only master, and knows of no region server but its own.
+pub(crate) fn is_alone(catalog: &Catalog, settings: &Settings) -> bool {
+    let mut servers = catalog.servers().filter(|server| catalog.is_live(server.incarnation));
+    catalog.cluster().members.len() == 1 && servers.all(|server| server.address == settings.address)
+}
+
+pub(super) async fn list_tables(
+    context: Arc<Context>,
+    request: ListTablesRequest,
+    caller: Principal,
+) -> Result<ListTablesResponse> {
     context.group.catch_up().await?;
     let catalog = context.group.catalog();
-    let mut tables: Vec<_> = catalog.tables().collect();
+    let mut tables: Vec<_> = tables_seen(&catalog, &caller).collect();
     if let Some(namespace) = &request.namespace {
         catalog.namespaces().get(namespace)?;
         tables.retain(|table| split_table_name(&table.schema.name).0 == namespace);
@@ -78,14 +97,19 @@ pub(super) fn locate_in(catalog: &Catalog, settings: &Settings, request: &Locate
         regions: regions.collect(),
         max_request_bytes: settings.max_request_bytes,
         nodes,
+        is_alone: is_alone(catalog, settings),
         table_state: catalog.table_of(first).state,
     })
 }
 
-pub(super) async fn list_transitions(context: Arc<Context>, _: ListTransitionsRequest) -> Result<ListRegionsResponse> {
+pub(super) async fn list_transitions(
+    context: Arc<Context>,
+    _: ListTransitionsRequest,
+    caller: Principal,
+) -> Result<ListRegionsResponse> {
     context.group.catch_up().await?;
     let catalog = context.group.catalog();
-    let regions = catalog.tables().flat_map(|table| catalog.regions_of(table.schema.id));
+    let regions = tables_seen(&catalog, &caller).flat_map(|table| catalog.regions_of(table.schema.id));
     let is_changing = |region: &&catalog::Region| {
         let is_held_closed = region.is_unassigned && catalog.table_of(region).should_serve();
         (region.is_active() || region.merge_partner.is_some() || is_held_closed) && !catalog.is_settled(region)
@@ -106,12 +130,19 @@ fn first_region<'a>(catalog: &'a Catalog, request: &LocateRequest) -> Result<&'a
     Ok(region.expect("a table's regions cover all keys"))
 }
 
-pub(super) async fn list_regions(context: Arc<Context>, request: ListRegionsRequest) -> Result<ListRegionsResponse> {
+pub(super) async fn list_regions(
+    context: Arc<Context>,
+    request: ListRegionsRequest,
+    caller: Principal,
+) -> Result<ListRegionsResponse> {
     context.group.catch_up().await?;
     let (mut regions, hosts): (Vec<_>, BTreeMap<_, _>) = {
         let catalog = context.group.catalog();
-        let tables =
-            if request.all_tables { catalog.tables().collect() } else { vec![catalog.table_named(&request.table)?] };
+        let tables = if request.all_tables {
+            tables_seen(&catalog, &caller).collect()
+        } else {
+            vec![catalog.table_named(&request.table)?]
+        };
         let regions = || tables.iter().flat_map(|table| catalog.regions_of(table.schema.id));
         let hosts = regions().filter_map(|region| context.host_of(region));
         let show = if request.all_tables { show_region_with_table } else { show_region };
@@ -169,6 +200,7 @@ fn add_load(sum: RegionLoad, load: &RegionLoad) -> RegionLoad {
         writes: sum.writes + load.writes,
         minor_compactions: sum.minor_compactions + load.minor_compactions,
         major_compactions: sum.major_compactions + load.major_compactions,
+        requests_per_second: sum.requests_per_second + load.requests_per_second,
     }
 }
 

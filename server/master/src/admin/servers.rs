@@ -92,7 +92,7 @@ pub(super) async fn add_master(context: Arc<Context>, MasterRequest { address, .
         .await
         .unwrap_or_else(|_| Err(Error::unavailable(format!("{address} does not catch up"))))?;
     context.group.commit(Command::SetMember(member)).await?;
-    info!("added the master {address}");
+    info!(server = address, "added the master {address}");
     Ok(Done {})
 }
 
@@ -120,6 +120,6 @@ pub(super) async fn remove_master(context: Arc<Context>, request: MasterRequest)
         return Err(Error::unavailable("the active master is handing over, so that it can be removed"));
     }
     context.group.commit_once(retry, Command::RemoveMember(member.id)).await?;
-    info!("removed the master {address}");
+    info!(server = address, "removed the master {address}");
     Ok(Done {})
 }

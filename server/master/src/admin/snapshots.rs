@@ -10,6 +10,7 @@ use tokio::time::timeout;
 use tracing::info;
 use widecol_coordination::catalog::command::BeginSnapshot;
 use widecol_coordination::catalog::{Catalog, Command, Table};
+use widecol_proto::access::Principal;
 use widecol_proto::limits::{MAX_HFILE_READ_BYTES, check_size};
 use widecol_proto::schema::{check_table_name, plain_table_name};
 use widecol_proto::v1::{
@@ -21,6 +22,8 @@ use widecol_storage::manifest::Manifest;
 use widecol_storage::missing;
 use widecol_storage::names::{Epoch, HFileName, ManifestName, RegionId};
 
+use super::grants::{make_owner, until_followed};
+use super::permits::scope_of_snapshot;
 use super::retry_key;
 use super::tables::{until, until_dropped, until_enabled};
 use crate::context::Context;
@@ -57,12 +60,16 @@ pub(super) async fn create(context: Arc<Context>, request: SnapshotRequest) -> R
     Ok(Done {})
 }
 
-pub(super) async fn list(context: Arc<Context>, _: ListSnapshotsRequest) -> Result<ListSnapshotsResponse> {
+pub(super) async fn list(
+    context: Arc<Context>,
+    _: ListSnapshotsRequest,
+    caller: Principal,
+) -> Result<ListSnapshotsResponse> {
     context.group.catch_up().await?;
     let catalog = context.group.catalog();
-    Ok(ListSnapshotsResponse {
-        snapshots: catalog.snapshots().filter(|table| table.is_stored()).filter_map(show).collect(),
-    })
+    let is_shown =
+        |table: &&Table| table.is_stored() && catalog.grants().allows(&caller, "A", scope_of_snapshot(&catalog, table));
+    Ok(ListSnapshotsResponse { snapshots: catalog.snapshots().filter(is_shown).filter_map(show).collect() })
 }
 
 fn show(table: &Table) -> Option<Snapshot> {
@@ -99,22 +106,26 @@ pub(super) async fn read_hfile(context: Arc<Context>, request: ReadHFileRequest)
     Ok(HFileBytes { content: context.storage().read(&name, offset, length as usize).await? })
 }
 
-pub(super) async fn clone(context: Arc<Context>, mut request: SnapshotRequest) -> Result<Done> {
+pub(super) async fn clone(context: Arc<Context>, mut request: SnapshotRequest, caller: Principal) -> Result<Done> {
     check_table_name(&request.table)?;
     request.table = plain_table_name(&request.table).to_owned();
-    make_table(&context, request).await
+    make_table(&context, request, Some(&caller)).await
 }
 
 pub(super) async fn restore(context: Arc<Context>, request: SnapshotRequest) -> Result<Done> {
     if !request.table.is_empty() {
         return Err(Error::invalid("a restore takes no table: it restores the snapshot's own"));
     }
-    make_table(&context, request).await
+    make_table(&context, request, None).await
 }
 
-async fn make_table(context: &Context, request: SnapshotRequest) -> Result<Done> {
+async fn make_table(context: &Context, request: SnapshotRequest, owner: Option<&Principal>) -> Result<Done> {
     let (retry, name) = (retry_key("use snapshot", request.request_id, &request), request.snapshot.clone());
     let outcome = context.group.commit_once(retry, Command::UseSnapshot(request)).await?;
+    until_followed(context, outcome.namespaces_version).await?;
+    if let Some(owner) = owner {
+        make_owner(context, owner, outcome.table, retry).await?;
+    }
     if outcome.dropped_table.is_some() {
         until_dropped(context, &outcome).await?;
         until(context, outcome.table, |table| table.state() != TableState::Disabling).await?;

@@ -6,6 +6,7 @@ use prost::Message;
 use tracing::info;
 use widecol_coordination::catalog::command::{CreateTable, TruncateTable};
 use widecol_coordination::catalog::{self, Command, Outcome};
+use widecol_proto::access::Principal;
 use widecol_proto::limits::check_size;
 use widecol_proto::schema::{MAX_SCHEMA_BYTES, plain_table_name};
 use widecol_proto::v1::{
@@ -13,13 +14,14 @@ use widecol_proto::v1::{
 };
 use widecol_proto::{Error, ErrorCode, Result};
 
+use super::grants::{make_owner, until_followed};
 use super::{reports, retry_key, schema};
 use crate::context::Context;
 
 /// An attempt fails only when another alter of the table succeeds.
 const MAX_ALTER_ATTEMPTS: usize = 100;
 
-pub(super) async fn create(context: Arc<Context>, request: CreateTableRequest) -> Result<Table> {
+pub(super) async fn create(context: Arc<Context>, request: CreateTableRequest, caller: Principal) -> Result<Table> {
     let retry = retry_key("create", request.request_id, &request);
     let schema = request.schema.ok_or_else(|| Error::invalid("the request has no schema"))?;
     let schema = schema::new_schema(schema, context.settings.default_versions)?;
@@ -31,8 +33,9 @@ pub(super) async fn create(context: Arc<Context>, request: CreateTableRequest) -
     let (name, regions) = (schema.name.clone(), split_keys.len() + 1);
     let command = Command::CreateTable(CreateTable { schema, split_keys });
     let outcome = context.group.commit_once(retry, command).await?;
+    make_owner(&context, &caller, outcome.table, retry).await?;
     until_enabled(&context, outcome.table).await?;
-    info!("created table {name} with {regions} region(s)");
+    info!(table = name, "created table {name} with {regions} region(s)");
     reports::describe_table(&context, &name).await
 }
 
@@ -46,7 +49,8 @@ pub(super) async fn alter(context: Arc<Context>, request: AlterTableRequest) -> 
     }
     let outcome = result?;
     until(&context, outcome.table, |table| table.dropped || table.applied_version >= outcome.schema_version).await?;
-    info!("altered table {}", plain_table_name(&request.table));
+    until_followed(&context, outcome.namespaces_version).await?;
+    note_done("altered", &request.table);
     reports::describe_table(&context, &request.table).await
 }
 
@@ -67,7 +71,7 @@ pub(super) async fn disable(context: Arc<Context>, request: TableRequest) -> Res
     let retry = retry_key("disable", request.request_id, &request);
     let outcome = change_state(&context, &request.table, retry, Command::DisableTable).await?;
     until(&context, outcome.table, |table| table.state() != TableState::Disabling).await?;
-    info!("disabled table {}", plain_table_name(&request.table));
+    note_done("disabled", &request.table);
     Ok(Done {})
 }
 
@@ -75,7 +79,7 @@ pub(super) async fn enable(context: Arc<Context>, request: TableRequest) -> Resu
     let retry = retry_key("enable", request.request_id, &request);
     let outcome = change_state(&context, &request.table, retry, Command::EnableTable).await?;
     until_enabled(&context, outcome.table).await?;
-    info!("enabled table {}", plain_table_name(&request.table));
+    note_done("enabled", &request.table);
     Ok(Done {})
 }
 
@@ -85,7 +89,7 @@ pub(super) async fn truncate(context: Arc<Context>, request: TruncateTableReques
     let outcome = change_state(&context, &request.table, retry, command).await?;
     until_dropped(&context, &outcome).await?;
     until_enabled(&context, outcome.table).await?;
-    info!("truncated table {}", plain_table_name(&request.table));
+    note_done("truncated", &request.table);
     Ok(Done {})
 }
 
@@ -93,7 +97,8 @@ pub(super) async fn drop(context: Arc<Context>, request: TableRequest) -> Result
     let retry = retry_key("drop", request.request_id, &request);
     let outcome = change_state(&context, &request.table, retry, Command::DropTable).await?;
     until_dropped(&context, &outcome).await?;
-    info!("dropped table {}", plain_table_name(&request.table));
+    until_followed(&context, outcome.namespaces_version).await?;
+    note_done("dropped", &request.table);
     Ok(Done {})
 }
 
@@ -130,4 +135,9 @@ pub(super) async fn until_enabled(context: &Context, id: u64) -> Result<()> {
     let catalog = context.group.catalog();
     let failed = catalog.regions_of(id).find_map(|region| reports::failure_of(&catalog, region));
     failed.map_or(Ok(()), |error| Err(Error::new(error.code(), format!("the table is enabled, but {error}"))))
+}
+
+fn note_done(what: &str, table: &str) {
+    let table = plain_table_name(table);
+    info!(table, "{what} table {table}");
 }

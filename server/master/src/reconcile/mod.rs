@@ -3,6 +3,7 @@
 //! Invariants: (1) a server, table or region has at most one step in flight; (2) a step may be repeated, or cut off at
 //! any point, since it ends by committing what it did; (3) all that is kept here may be lost.
 
+mod activity;
 mod opening;
 mod placement;
 mod snapshot;
@@ -191,6 +192,7 @@ impl Reconciler {
                 }
             }
             (RegionState::Open, Some(host)) => {
+                activity::note_closing(&self.context, catalog, region, &host.address);
                 self.start(key, steps::close(self.context.clone(), host.request_for(region), host));
             }
             _ => _ = self.blocked_regions.insert(key),

@@ -10,6 +10,7 @@ use widecol_coordination::catalog::command::{Opening, Openings};
 use widecol_coordination::catalog::{Catalog, Command, Region};
 use widecol_proto::internal::{DeadLog, OpenRegionsRequest, Origin, RegionOpening};
 use widecol_proto::{Error, ErrorCode};
+use widecol_storage::Running;
 
 use super::steps::report;
 use crate::context::Context;
@@ -106,7 +107,9 @@ impl Batch {
         let leases =
             self.request.dead_logs.iter().map(|log| context.lease_left(&context.group.catalog(), log.incarnation));
         self.request.wait_ms = leases.max().unwrap_or_default().as_micros().div_ceil(1000) as u64;
+        let recovery = self.note_recovery(&context);
         let Some(mut errors) = self.host.while_live(self.call()).await else { return Vec::new() };
+        recovery.into_iter().for_each(|recovery| _ = recovery.end(errors.values().next()));
         let recovered = self.request.regions.len().saturating_sub(errors.len());
         let (mut outcomes, mut setbacks) = (Vec::new(), Vec::new());
         for (&RegionOpening { region, epoch, .. }, earlier) in self.request.regions.iter().zip(&self.earlier_failures) {
@@ -126,9 +129,16 @@ impl Batch {
             report(&context, Command::Opened(Openings { regions: outcomes })).await;
         }
         if recovered > 0 && !self.request.dead_logs.is_empty() {
-            info!("reopened {recovered} region(s) on {}", self.host.address);
+            info!(server = self.host.address, "reopened {recovered} region(s) on {}", self.host.address);
         }
         setbacks
+    }
+
+    fn note_recovery(&self, context: &Context) -> Option<Running> {
+        let OpenRegionsRequest { regions, schemas, dead_logs, .. } = &self.request;
+        let table = if let [only] = &schemas[..] { &only.name[..] } else { "" };
+        let detail = || format!("{} region(s) on {}", regions.len(), self.host.address);
+        (!dead_logs.is_empty()).then(|| context.activities.begin("recovery", table, detail()))
     }
 
     /// Repeats the call until the server answers, and gives the errors by region.
@@ -159,7 +169,8 @@ fn announce(catalog: &Catalog, region: u64, error: &Error) -> bool {
     let is_known = |known: &Error| known == error || (known.code == error.code && may_pass(error));
     let is_news = !region.failure.as_ref().is_some_and(is_known);
     if is_news {
-        warn!("region {} of table {} cannot be opened, and will be retried: {error}", region.id, table.schema.name);
+        let (region, table) = (region.id, &table.schema.name);
+        warn!(table, region, "region {region} of table {table} cannot be opened, and will be retried: {error}");
     }
     is_news || !table.should_serve()
 }

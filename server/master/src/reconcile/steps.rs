@@ -34,7 +34,10 @@ pub(super) async fn fence(context: Arc<Context>, server: Server) {
     let log_bytes: u64 = segments.iter().map(|segment| segment.length).sum();
     report(&context, Command::Fenced(DeadLog { incarnation, segments })).await;
     if log_bytes > 0 {
-        info!("incarnation {incarnation} of the server {address} has ended, and left {log_bytes} bytes of log");
+        info!(
+            server = address,
+            "incarnation {incarnation} of the server {address} has ended, and left {log_bytes} bytes of log"
+        );
     }
 }
 
@@ -86,6 +89,11 @@ pub(super) async fn close(context: Arc<Context>, request: RegionRequest, host: A
         && let Some(daughter) = catalog.region(upper)
     {
         let (table, key) = (&catalog.table_of(parent).schema.name, Quoted(&daughter.range.start));
-        info!("split region {} of table {table} at {key} into regions {lower} and {upper}", parent.id);
+        info!(
+            table,
+            region = parent.id,
+            "split region {} of table {table} at {key} into regions {lower} and {upper}",
+            parent.id
+        );
     }
 }

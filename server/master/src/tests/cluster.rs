@@ -155,7 +155,7 @@ impl Cluster {
     }
 
     pub fn admin(&self) -> AdminService {
-        AdminService(self.master.candidate.clone())
+        AdminService::new(&self.master.candidate, Some(widecol_proto::access::Principal::Anyone))
     }
 
     pub fn membership(&self) -> MasterService {

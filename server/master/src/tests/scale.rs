@@ -105,7 +105,10 @@ async fn a_thousand_servers_hold_a_million_regions_and_one_of_them_dies() {
         let schema = Some(TableSchema { name: format!("t{table}"), families, ..TableSchema::default() });
         let split_keys = (1..REGIONS_PER_TABLE).map(|key| format!("user{key:019}").into()).collect();
         let request = Request::new(CreateTableRequest { schema, split_keys, ..<_>::default() });
-        AdminService(master.candidate.clone()).create_table(request).await.unwrap();
+        AdminService::new(&master.candidate, Some(widecol_proto::access::Principal::Anyone))
+            .create_table(request)
+            .await
+            .unwrap();
     }
     println!("created and opened the regions in {:.1?}", began.elapsed());
     assert!((1..=SERVERS).all(|server| context.group.catalog().hosted_count(server) == 1000));

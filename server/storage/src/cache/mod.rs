@@ -156,8 +156,12 @@ impl Storage for CachedStorage {
 
     async fn delete(&self, name: &str) -> Result<()> {
         let outcome = self.remote.delete(name).await;
-        self.files.remove(name);
+        self.forget(name);
         outcome
+    }
+
+    fn forget(&self, name: &str) {
+        self.files.remove(name);
     }
 
     async fn free_bytes(&self) -> Result<Option<u64>> {

@@ -79,3 +79,14 @@ async fn a_small_cache_under_many_readers_stays_right_and_within_its_size() {
     futures::future::join_all((0..8).map(read)).await;
     assert!(fs::metadata(directory.path().join(FILE_NAME)).unwrap().len() <= 4 * CHUNK_BYTES as u64);
 }
+
+#[tokio::test]
+async fn a_file_that_was_replaced_in_storage_is_seen_once_it_is_forgotten() {
+    let (disk, cache, _directory) = cache_of(4);
+    cache.put(NAME, "bad".into()).await.unwrap();
+    disk.storage().delete(NAME).await.unwrap();
+    disk.storage().put(NAME, "intact".into()).await.unwrap();
+    assert_eq!(cache.read(NAME, 0, 3).await.unwrap(), "bad");
+    cache.forget(NAME);
+    assert_eq!(cache.read(NAME, 0, 6).await.unwrap(), "intact");
+}

@@ -12,12 +12,13 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use widecol_client::{Admin, FamilySchema, Reason, TableSchema};
+use widecol_flags::Connect;
 use widecol_proto::schema::{check_table_name, split_table_name};
 use widecol_proto::v1::{self, KeyRange};
 
 use super::vault::{Backup, Vault};
 use crate::bulk::{self, Source};
-use crate::cluster::{Connect, default_parallelism};
+use crate::cluster::default_parallelism;
 use crate::progress::{self, counted};
 
 const UNFINISHED: &str = "RESTORE_UNFINISHED";

@@ -8,13 +8,14 @@ use futures::{StreamExt, TryStreamExt, stream};
 use indicatif::ProgressBar;
 use tokio::time::Instant;
 use widecol_client::Admin;
+use widecol_flags::Connect;
 use widecol_proto::ErrorCode;
 use widecol_proto::limits::MAX_HFILE_READ_BYTES;
 use widecol_proto::v1::{HFileBytes, ReadHFileRequest, SnapshotRequest};
 use widecol_storage::manifest::StoredFile;
 
 use super::vault::{Backup, Vault};
-use crate::cluster::{Connect, default_parallelism};
+use crate::cluster::default_parallelism;
 use crate::progress::{self, counted};
 
 const READS_AHEAD: usize = 4;

@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use prost::Message;
 use tempfile::TempDir;
+use widecol_engine::Engine;
 use widecol_engine::load::StoredFiles;
-use widecol_engine::{Engine, Metrics, Settings};
 use widecol_proto::Error;
 use widecol_proto::schema::{check_schema, check_table_name};
 use widecol_proto::v1::SnapshotContent;
@@ -52,21 +51,9 @@ impl Vault {
         );
         let (clock, random) = (Arc::new(SystemClock), Random::from_entropy());
         let env = Env { storage: storage.clone(), clock, random, executor: Executor::Inline };
-        // It only reads files.
-        let settings = Settings {
-            block_cache_bytes: INDEX_CACHE_BYTES,
-            memstores_bytes: 0,
-            wal_segment_bytes: 0,
-            max_cell_bytes: 0,
-            max_edit_bytes: 0,
-            nonce_bytes: 0,
-            disk_reserve_bytes: 0,
-            compaction_bytes_per_second: u64::MAX,
-            major_compaction_period: Duration::ZERO,
-        };
         Ok(Self {
             storage,
-            files: StoredFiles { engine: Engine::new(env, settings, Metrics::default()), name_of },
+            files: StoredFiles { engine: Engine::for_reading(env, INDEX_CACHE_BYTES), name_of },
             _cache: cache,
         })
     }

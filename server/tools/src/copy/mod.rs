@@ -7,12 +7,14 @@ mod transfer;
 mod verify;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use widecol_client::DEFAULT_ADDRESS;
+use widecol_flags::Connect;
 use widecol_hbase::client::Client;
 use widecol_hbase::wire::TableSchema;
 use widecol_proto::key::Quoted;
+use widecol_proto::net::TcpConnector;
 
 use crate::progress::counted;
 use crate::times::Times;
@@ -31,10 +33,8 @@ pub struct Args {
     /// The destination, in the same way [default: as --connect]
     #[arg(long, value_name = "HOST:PORT", value_delimiter = ',')]
     to: Vec<String>,
-    /// The widecol that is the side not named
-    #[arg(long, env = "WIDECOL_CONNECT", value_name = "HOST:PORT", value_delimiter = ',')]
-    #[arg(default_value = DEFAULT_ADDRESS)]
-    connect: Vec<String>,
+    #[command(flatten)]
+    connect: Connect,
     /// Copy nothing: compare the sides cell by cell, and name the rows that differ
     #[arg(long)]
     verify: bool,
@@ -56,11 +56,14 @@ struct Sides {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let [from, to] = [&args.from, &args.to].map(|side| if side.is_empty() { &args.connect } else { side });
+    let [from, to] = [&args.from, &args.to].map(|side| if side.is_empty() { &args.connect.addresses } else { side });
     ensure!(from != to, "both sides are {}", from.join(","));
     ensure!(args.times.range().start <= args.times.range().end, "--until lies before --since");
-    let source = Client::connect(from).await.context("cannot reach the source")?;
-    let destination = Client::connect(to).await.context("cannot reach the destination")?;
+    // The other side must not get to see a token.
+    let own = args.connect.connector()?;
+    let way_to = |side: &[String]| if side == args.connect.addresses { own.clone() } else { Arc::new(TcpConnector) };
+    let source = Client::connect(way_to(from), from).await.context("cannot reach the source")?;
+    let destination = Client::connect(way_to(to), to).await.context("cannot reach the destination")?;
     let sides = Sides { source, destination, times: args.times, parallel: args.parallel };
     let schemas = schemas_of(&sides.source, &args).await?;
     if args.verify {

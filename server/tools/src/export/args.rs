@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use widecol_client::{Filter, Scan, Table};
+use widecol_flags::Connect;
 use widecol_proto::key::above_prefix;
 use widecol_proto::v1::KeyRange;
 
-use crate::cluster::{Connect, default_parallelism};
+use crate::cluster::default_parallelism;
 use crate::escape::{parse_key, unescape};
 use crate::format::{Format, is_standard};
 use crate::times::Times;

@@ -7,9 +7,10 @@ use bytesize::ByteSize;
 use encoding_rs::Encoding;
 use jiff::tz::TimeZone;
 use widecol_client::SplitAlgorithm;
+use widecol_flags::Connect;
 
 use super::key::KeyTemplate;
-use crate::cluster::{Connect, default_parallelism};
+use crate::cluster::default_parallelism;
 use crate::escape::parse_key;
 use crate::format::Format;
 

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use widecol_hbase::wire::CompactRegion;
+use widecol_proto::access::Scope;
 use widecol_proto::schema::unknown_family;
 use widecol_proto::v1::{CompactRequest, Done};
 
@@ -55,6 +56,7 @@ impl Compactions {
 impl Gateway {
     pub(super) async fn compact_region(self: &Arc<Self>, call: CompactRegion) -> Result<Reply> {
         let (region, schema) = self.hosted(&call.region).map(|region| (region.id().0, region.schema()))?;
+        self.region_server()?.permit(&self.caller.principal, "CA", Scope::table(&schema.name))?;
         let wish = Wish { region, family: text(&call.family), is_major: call.is_major };
         if !wish.family.is_empty() && schema.families.iter().all(|known| known.name != wish.family) {
             return Err(unknown_family(&schema, &wish.family).into());

@@ -3,6 +3,7 @@
 //! A change is done before its call returns. So every procedure that a client asks about has finished, on any node.
 
 mod compactions;
+mod grants;
 mod namespaces;
 mod regions;
 mod schema;
@@ -12,10 +13,9 @@ mod tables;
 
 use futures::future::BoxFuture;
 use tonic::{Request, Response};
-use widecol_hbase::wire::capabilities::Capability;
 use widecol_hbase::wire::procedure_state::State;
 use widecol_hbase::wire::server_details::Server;
-use widecol_hbase::wire::{self, Capabilities, Empty, Flag, Flags, Procedure, ProcedureState, ServerDetails};
+use widecol_hbase::wire::{self, Empty, Flag, Flags, Procedure, ProcedureState, ServerDetails};
 use widecol_proto::v1::admin_server::Admin;
 use widecol_proto::v1::{BalanceRequest, ClearDeadServersRequest, Switch, SwitchRequest};
 
@@ -33,7 +33,9 @@ impl Gateway {
         method: impl FnOnce(&'a dyn Admin, Request<Q>) -> BoxFuture<'a, tonic::Result<Response<R>>>,
         request: Q,
     ) -> Result<R> {
-        Ok(method(&*self.backend.admin, Request::new(request)).await?.into_inner())
+        let mut request = Request::new(request);
+        request.extensions_mut().insert(self.caller.principal.clone());
+        Ok(method(&*self.backend.admin, request).await?.into_inner())
     }
 
     pub(super) async fn answer_master(&self, call: &Call) -> Result<Reply> {
@@ -43,9 +45,10 @@ impl Gateway {
             "IsProcedureDone" => Ok(flag(true)),
             "IsMasterInMaintenanceMode" | "IsNormalizerEnabled" => Ok(flag(false)),
             "GetProcedures" | "GetLocks" | "ListReplicationPeers" => Ok(Reply::of(&Empty {})),
-            "getSecurityCapabilities" => {
-                Ok(Reply::of(&Capabilities { capabilities: vec![Capability::SimpleAuthentication.into()] }))
-            }
+            "getSecurityCapabilities" => Ok(self.capabilities()),
+            "Grant" => self.grant(call.parameter()?).await,
+            "Revoke" => self.revoke(call.parameter()?).await,
+            "GetUserPermissions" => self.find_grants(call.parameter()?).await,
             "GetClusterStatus" => self.cluster_status(call.parameter()?).await,
 
             "CreateTable" => self.create_table(call.parameter()?).await,

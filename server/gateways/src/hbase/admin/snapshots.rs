@@ -26,7 +26,10 @@ impl Gateway {
     pub(super) async fn restore_snapshot(&self, call: SnapshotCall) -> Result<Reply> {
         let request = request_of(call);
         let table = request.table.clone();
-        let outcome = match self.snapshot_named(&request.snapshot).await?.table == plain_table_name(&table) {
+        // One that is missing, or hidden from the caller, is left for the master to refuse as a clone.
+        let is_its_own =
+            |snapshot: &Snapshot| snapshot.name == request.snapshot && snapshot.table == plain_table_name(&table);
+        let outcome = match self.snapshots().await?.iter().any(is_its_own) {
             true => {
                 self.ask(
                     |admin, request| admin.restore_snapshot(request),

@@ -1,5 +1,7 @@
 //! Reports on the cluster, and on the regions of this server.
 
+use std::sync::Arc;
+
 use std::collections::BTreeMap;
 
 use widecol_hbase::wire::cluster_status::{LiveServer, RegionCounts, ServerLoad, TableCounts, Transition, transition};
@@ -72,14 +74,22 @@ impl Gateway {
         Ok(self.ask(|admin, request| admin.list_regions(request), request).await?.regions)
     }
 
+    fn visible_regions(&self) -> impl Iterator<Item = Arc<widecol_engine::Region>> {
+        self.backend.region_server.iter().flat_map(|server| {
+            server
+                .regions()
+                .into_iter()
+                .filter(|region| server.permit_seeing(&self.caller.principal, &region.schema().name).is_ok())
+        })
+    }
+
     pub(super) fn hosted_regions(&self) -> Reply {
-        let regions = self.backend.region_server.iter().flat_map(|server| server.regions());
+        let regions = self.visible_regions();
         Reply::of(&wire::RegionInfos { regions: regions.map(|region| info_of(&region)).collect() })
     }
 
     pub(super) fn hosted_loads(&self, call: wire::OneTable) -> Reply {
-        let (table, regions) =
-            (call.table.map(|name| name.text()), self.backend.region_server.iter().flat_map(|server| server.regions()));
+        let (table, regions) = (call.table.map(|name| name.text()), self.visible_regions());
         let loads =
             regions.filter(|region| table.as_ref().is_none_or(|table| *table == region.schema().name)).map(|region| {
                 wire::RegionLoad {
@@ -91,7 +101,9 @@ impl Gateway {
     }
 
     pub(super) fn region_details(&self, call: wire::OneRegion) -> Result<Reply> {
-        let (region, load) = self.hosted(&call.region).map(|region| (info_of(&region), region.load()))?;
+        let region = self.hosted(&call.region)?;
+        self.region_server()?.permit_seeing(&self.caller.principal, &region.schema().name)?;
+        let (region, load) = (info_of(&region), region.load());
         Ok(Reply::of(&wire::RegionDetails { compactions: self.show_load(&region, load).compactions, region }))
     }
 

@@ -1,0 +1,78 @@
+//! The flags with which the shell, the benchmark and the tools reach a cluster.
+//!
+//! This crate is internal: its API may change in any release.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use widecol_client::{Client, DEFAULT_ADDRESS};
+use widecol_proto::net::Connector;
+use widecol_proto::tls;
+
+/// It is no flag, since other users of the machine can read those.
+const TOKEN_VARIABLE: &str = "WIDECOL_TOKEN";
+/// All that these flags read, which a server passes over.
+pub const VARIABLES: [&str; 6] =
+    ["WIDECOL_CONNECT", "WIDECOL_CA", "WIDECOL_CERT", "WIDECOL_CERT_KEY", "WIDECOL_TOKEN_FILE", TOKEN_VARIABLE];
+const MAX_FILE_BYTES: u64 = 1 << 20;
+const HEADING: &str = "Connection";
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct Connect {
+    /// Addresses of one or more nodes, separated by commas
+    #[arg(long = "connect", env = "WIDECOL_CONNECT", value_name = "HOST:PORT", value_delimiter = ',')]
+    #[arg(default_value = DEFAULT_ADDRESS, help_heading = HEADING)]
+    pub addresses: Vec<String>,
+    /// Speak TLS, and trust the authorities in this PEM file
+    #[arg(long, env = "WIDECOL_CA", value_name = "FILE", help_heading = HEADING)]
+    ca: Option<PathBuf>,
+    /// A client certificate in PEM, whose common name is the user
+    #[arg(long, env = "WIDECOL_CERT", value_name = "FILE", requires_all = ["ca", "cert_key"], help_heading = HEADING)]
+    cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, env = "WIDECOL_CERT_KEY", value_name = "FILE", requires = "cert", help_heading = HEADING)]
+    cert_key: Option<PathBuf>,
+    /// A file that holds the user's token [default: the variable WIDECOL_TOKEN holds it]
+    #[arg(long, env = "WIDECOL_TOKEN_FILE", value_name = "FILE", help_heading = HEADING)]
+    token_file: Option<PathBuf>,
+}
+
+impl Connect {
+    pub fn connector(&self) -> Result<Arc<dyn Connector>> {
+        let mut builder = Client::builder();
+        if let Some(path) = &self.ca {
+            builder = builder
+                .tls(read_file("--ca", path, |pem| Ok(tls::authorities(pem.as_bytes()).map(|_| pem.to_owned())?))?);
+        }
+        if let Some((chain, key)) = self.cert.as_ref().zip(self.cert_key.as_ref()) {
+            let chain =
+                read_file("--cert", chain, |pem| Ok(tls::certificates(pem.as_bytes()).map(|_| pem.to_owned())?))?;
+            let key =
+                read_file("--cert-key", key, |pem| Ok(tls::private_key(pem.as_bytes()).map(|_| pem.to_owned())?))?;
+            builder = builder.certificate(chain, key);
+        }
+        let token = match &self.token_file {
+            Some(path) => Some(read_file("--token-file", path, |token| Ok(token.to_owned()))?),
+            None => std::env::var(TOKEN_VARIABLE).ok().filter(|token| !token.is_empty()),
+        };
+        Ok(token.iter().fold(builder, |builder, token| builder.token(token.trim())).to_connector()?)
+    }
+
+    pub async fn client(&self) -> Result<Client> {
+        Ok(Client::builder().connector(self.connector()?).connect(&self.addresses).await?)
+    }
+}
+
+/// Reads a small text file, without its byte-order mark. The error names the flag and the path.
+pub fn read_file<T>(flag: &str, path: &Path, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {
+    let read = || {
+        let mut bytes = Vec::new();
+        File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "it is longer than the limit of {MAX_FILE_BYTES} bytes");
+        parse(str::from_utf8(&bytes).context("it must be text, saved as UTF-8")?.trim_start_matches('\u{feff}'))
+    };
+    read().with_context(|| format!("cannot use {} ({flag})", path.display()))
+}

@@ -1,0 +1,72 @@
+//! The metrics in Prometheus's text format, with those of the node as a whole.
+
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+
+use crate::Security;
+use crate::inspector::Inspector;
+
+pub const MEDIA_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+/// Measured at each scrape, in this order.
+const GAUGES: [(&str, &str); 8] = [
+    ("ready", "1 if /-/ready says so"),
+    ("active_master", "1 on the active master"),
+    ("dead_servers", "On the active master: servers that have died and not come back"),
+    ("failed_regions", "On the active master: regions of enabled tables that cannot be opened"),
+    ("pending_regions", "On the active master: regions of enabled tables that wait to be opened"),
+    ("memory_budget_bytes", "The setting memory"),
+    ("resident_bytes", "The memory of the process"),
+    ("disk_spare_bytes", "The free space above disk_reserve, of the data directory or the storage"),
+];
+
+pub struct Metrics {
+    registry: Registry,
+    inspector: Inspector,
+    gauges: [Gauge; GAUGES.len()],
+}
+
+impl Metrics {
+    pub fn new(mut registry: Registry, security: &Security, inspector: Inspector) -> Self {
+        registry.register(
+            "callers_refused",
+            "Calls and connections without valid credentials",
+            security.refusals.clone(),
+        );
+        let gauges = GAUGES.map(|(name, help)| {
+            let gauge = Gauge::default();
+            registry.register(name, help, gauge.clone());
+            gauge
+        });
+        Self { registry, inspector, gauges }
+    }
+
+    pub fn text(&self) -> String {
+        let (roles, machine) = (&self.inspector.roles, self.inspector.machine());
+        let (is_active, troubles) = roles.master.troubles().map_or_else(Default::default, |troubles| (true, troubles));
+        let values = [
+            roles.is_ready().into(),
+            is_active.into(),
+            troubles.dead_servers as i64,
+            troubles.failed_regions as i64,
+            troubles.pending_regions as i64,
+            machine.memory_budget_bytes as i64,
+            machine.resident_bytes as i64,
+            machine.free_disk_bytes.unwrap_or(0) as i64 - machine.disk_reserve_bytes as i64,
+        ];
+        self.gauges.iter().zip(values).for_each(|(gauge, value)| _ = gauge.set(value));
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode_registry(&mut text, &self.registry).expect("a string grows");
+        with_counters_named_in_full(&text)
+    }
+}
+
+/// The library writes OpenMetrics, which describes a counter by its name without `_total`. `promtool` wants it with.
+fn with_counters_named_in_full(text: &str) -> String {
+    let rename = |family: &str| {
+        let name = family.split(' ').next().unwrap_or_default();
+        let is_counter = family.contains(&format!("# TYPE {name} counter\n"));
+        if is_counter { family.replacen(&format!("{name} "), &format!("{name}_total "), 2) } else { family.to_owned() }
+    };
+    Vec::from_iter(text.split("# HELP ").map(rename)).join("# HELP ")
+}

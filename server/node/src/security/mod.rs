@@ -1,0 +1,150 @@
+//! Tells who a caller is. What it may do is decided by the region server and the master.
+//!
+//! No error or log line here may quote a token, a key or a line of their files.
+
+mod guard;
+mod tls;
+mod users;
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use prometheus_client::metrics::counter::Counter;
+use tokio_rustls::TlsAcceptor;
+use widecol_flags::read_file;
+use widecol_proto::access::{Principal, check_user_name};
+use widecol_proto::net::{Connector, Credentials, TcpConnector};
+use widecol_proto::{Error, ErrorCode};
+use widecol_regionserver::Connection;
+
+pub use self::guard::{guard, is_grpc};
+pub use self::users::AddUser;
+use self::users::{Digest, Users, digest, random_token};
+use crate::Settings;
+
+const LEAST_KEY_BYTES: usize = 32;
+
+/// By default it lets anyone in.
+#[derive(Default)]
+pub struct Security {
+    tls: Option<TlsAcceptor>,
+    authentication: Option<Authentication>,
+    /// The names that the node may be called by, in lower case.
+    hosts: Vec<String>,
+    pub(crate) refusals: Counter,
+}
+
+struct Authentication {
+    users: Users,
+    cluster_key: Digest,
+}
+
+/// How a connection has come.
+#[derive(Clone)]
+pub enum Door {
+    Network,
+    /// From this process, so with no need of TLS.
+    Own,
+    /// By a listener that takes every caller for this user.
+    Mapped(Arc<str>),
+}
+
+/// What is known of a connection's caller before any token.
+#[derive(Clone)]
+pub struct Visitor {
+    security: Arc<Security>,
+    door: Door,
+    is_encrypted: bool,
+    /// From its certificate.
+    name: Option<Arc<str>>,
+}
+
+impl Security {
+    /// Also gives the way to other nodes, and what to show there.
+    pub(crate) fn load(settings: &Settings) -> Result<(Self, Arc<dyn Connector>, Credentials)> {
+        let (is_on, is_in_cluster) = (settings.has_authentication(), !settings.masters.is_empty());
+        ensure!(
+            is_on || settings.cluster_key.is_none(),
+            "--cluster-key needs --users or --client-ca, or else anyone is let in"
+        );
+        ensure!(is_on || settings.listen_as.is_empty(), "--listen-as needs --users or --client-ca");
+        ensure!(
+            !is_on || !is_in_cluster || settings.cluster_key.is_some(),
+            "nodes prove themselves to each other with --cluster-key"
+        );
+        let (tls, network) = tls::load(settings, is_in_cluster)?.unzip();
+        let (mut authentication, mut credentials) = (None, Credentials::default());
+        if is_on {
+            let key = match &settings.cluster_key {
+                Some(path) => read_file("--cluster-key", path, |key| {
+                    ensure!(
+                        key.trim().len() >= LEAST_KEY_BYTES,
+                        "it must hold at least {LEAST_KEY_BYTES} random characters"
+                    );
+                    Ok(key.trim().to_owned())
+                })?,
+                None => random_token()?,
+            };
+            let users = settings.users.as_ref().map(|path| read_file("--users", path, Users::parse)).transpose()?;
+            credentials = Credentials::of_token(&key).context("cannot use --cluster-key")?;
+            authentication =
+                Some(Authentication { users: users.unwrap_or_default(), cluster_key: digest(key.as_bytes()) });
+        }
+        let mapped = settings.listen_as.iter().map(|listener| &listener.address);
+        let addresses = settings.listen.iter().chain(&settings.advertise).chain(mapped);
+        let hosts = addresses
+            .filter_map(|address| Some(address.rsplit_once(':')?.0))
+            .chain(settings.allowed_hosts.iter().map(String::as_str));
+        let security =
+            Self { tls, authentication, hosts: hosts.map(str::to_lowercase).collect(), refusals: Counter::default() };
+        Ok((security, network.unwrap_or(Arc::new(TcpConnector)), credentials))
+    }
+
+    /// Shakes hands if the caller begins with TLS.
+    pub(crate) async fn receive(
+        self: Arc<Self>,
+        mut connection: Connection,
+        door: Door,
+    ) -> std::io::Result<(Connection, Visitor)> {
+        let mut visitor = Visitor { security: self, door, is_encrypted: false, name: None };
+        if let Some(acceptor) = &visitor.security.tls
+            && connection.peek().await? == tls::HANDSHAKE
+        {
+            let shaken = Box::pin(tls::accept(acceptor, connection)).await;
+            (connection, visitor.name) = shaken.inspect_err(|_| _ = visitor.security.refusals.inc())?;
+            visitor.is_encrypted = true;
+        }
+        Ok((connection, visitor))
+    }
+}
+
+impl Visitor {
+    /// `on_behalf` counts only from a node.
+    pub fn identify(&self, token: Option<&[u8]>, on_behalf: Option<&[u8]>) -> widecol_proto::Result<Principal> {
+        self.principal(token, on_behalf).map_err(|cause| {
+            self.security.refusals.inc();
+            Error::new(ErrorCode::Unauthenticated, cause)
+        })
+    }
+
+    fn principal(&self, token: Option<&[u8]>, on_behalf: Option<&[u8]>) -> Result<Principal, &'static str> {
+        if self.security.tls.is_some() && !self.is_encrypted && matches!(self.door, Door::Network) {
+            return Err("this server takes only TLS");
+        }
+        let Some(Authentication { users, cluster_key }) = &self.security.authentication else {
+            return Ok(Principal::Anyone);
+        };
+        let named =
+            |name: Option<&str>| name.filter(|name| check_user_name(name).is_ok()).map(|name| users.named(name));
+        match (&self.door, token.map(digest), on_behalf) {
+            (Door::Mapped(user), ..) => Ok(users.named(user)),
+            (_, Some(shown), None) if shown == *cluster_key => Ok(Principal::Node),
+            (_, Some(shown), Some(name)) if shown == *cluster_key => {
+                named(str::from_utf8(name).ok()).ok_or("that is no user's name")
+            }
+            (_, Some(shown), _) => users.with_token(&shown).ok_or("this server does not know that token"),
+            (_, None, _) => named(self.name.as_deref())
+                .ok_or("this server needs a token, or a client certificate with a user as its common name"),
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! The file of users. It holds only the digests of their tokens, so whoever reads it cannot pass for them.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use ring::rand::SystemRandom;
+use toml::Value;
+use widecol_flags::read_file;
+use widecol_proto::access::{Principal, User, check_user_name};
+use widecol_proto::key::Quoted;
+
+/// SHA-256 in lower-case hex. Comparing two tells nothing of a token, however long it takes.
+pub type Digest = String;
+
+pub fn digest(token: &[u8]) -> Digest {
+    hex(ring::digest::digest(&ring::digest::SHA256, token).as_ref())
+}
+
+pub fn random_token() -> Result<String> {
+    let bytes =
+        ring::rand::generate::<[u8; 32]>(&SystemRandom::new()).map_err(|_| anyhow!("the system has no randomness"))?;
+    Ok(hex(&bytes.expose()))
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes
+        .iter()
+        .flat_map(|byte| [byte >> 4, byte & 15])
+        .filter_map(|digit| char::from_digit(digit.into(), 16))
+        .collect()
+}
+
+#[derive(Default)]
+pub struct Users {
+    by_name: BTreeMap<String, Arc<User>>,
+    by_token: BTreeMap<Digest, Arc<User>>,
+}
+
+impl Users {
+    pub fn parse(text: &str) -> Result<Self> {
+        let line = |error: toml::de::Error| {
+            1 + text.bytes().take(error.span().map_or(0, |span| span.start)).filter(|&byte| byte == b'\n').count()
+        };
+        let (entries, mut users) = (
+            text.parse::<toml::Table>()
+                .map_err(|error| anyhow!("line {} is not TOML, or repeats a name", line(error)))?,
+            Self::default(),
+        );
+        for (name, entry) in entries {
+            users.add(name.clone(), entry).with_context(|| format!("user {}", Quoted(&name)))?;
+        }
+        Ok(users)
+    }
+
+    fn add(&mut self, name: String, entry: Value) -> Result<()> {
+        check_user_name(&name)?;
+        let Value::Table(mut entry) = entry else { bail!("it must be a [section]") };
+        let mut texts = |key: &str| {
+            let values = entry.remove(key).map_or(Vec::new(), |value| value.as_array().cloned().unwrap_or(vec![value]));
+            let text = |value: &Value| {
+                value.as_str().map(str::to_owned).with_context(|| format!("{key} must be a string or a list of them"))
+            };
+            values.iter().map(text).collect::<Result<Vec<_>>>()
+        };
+        let (digests, groups) = (texts("token_sha256")?, texts("groups")?);
+        groups.iter().try_for_each(|group| check_user_name(group))?;
+        let is_superuser = entry
+            .remove("superuser")
+            .map_or(Some(false), |value| value.as_bool())
+            .context("superuser must be true or false")?;
+        ensure!(
+            entry.is_empty(),
+            "it may have only token_sha256, groups and superuser. A name with a dot needs quotes"
+        );
+        let user = Arc::new(User {
+            name: name.clone(),
+            groups: groups.iter().map(|group| format!("@{group}")).collect(),
+            is_superuser,
+        });
+        for digest in digests {
+            ensure!(
+                digest.len() == 64 && digest.bytes().all(|digit| digit.is_ascii_hexdigit()),
+                "token_sha256 must be 64 hex digits"
+            );
+            ensure!(
+                self.by_token.insert(digest.to_ascii_lowercase(), user.clone()).is_none(),
+                "its token is listed twice"
+            );
+        }
+        self.by_name.insert(name, user);
+        Ok(())
+    }
+
+    /// One that is not in the file has no groups.
+    pub fn named(&self, name: &str) -> Principal {
+        let unlisted = || User { name: name.into(), ..User::default() }.into();
+        Principal::User(self.by_name.get(name).cloned().unwrap_or_else(unlisted))
+    }
+
+    pub fn with_token(&self, digest: &Digest) -> Option<Principal> {
+        self.by_token.get(digest).cloned().map(Principal::User)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct AddUser {
+    name: String,
+    /// The file to add the user to. It is created if need be
+    #[arg(long, env = "WIDECOL_USERS", value_name = "FILE")]
+    users: PathBuf,
+    /// The user's groups, separated by commas
+    #[arg(long, value_name = "GROUP", value_delimiter = ',')]
+    groups: Vec<String>,
+    /// The user needs no grant for anything
+    #[arg(long)]
+    superuser: bool,
+}
+
+impl AddUser {
+    /// Prints the new token, which is kept nowhere.
+    #[expect(clippy::disallowed_types, reason = "this is no part of a server")]
+    pub fn run(self) -> Result<()> {
+        let (token, path) = (random_token()?, &self.users);
+        let mut entry = toml::Table::from_iter([("token_sha256".to_owned(), Value::from(digest(token.as_bytes())))]);
+        entry.extend((!self.groups.is_empty()).then(|| ("groups".into(), self.groups.into())));
+        entry.extend(self.superuser.then(|| ("superuser".into(), true.into())));
+        let section = toml::Table::from_iter([(self.name.clone(), Value::Table(entry))]).to_string();
+        Users::parse(&section)?;
+        let unwritable = || format!("cannot write {}", path.display());
+        let mut file = std::fs::OpenOptions::new().create(true).append(true).open(path).with_context(unwritable)?;
+        let earlier = read_file("--users", path, Users::parse)?;
+        ensure!(
+            !earlier.by_name.contains_key(&self.name),
+            "{} has the user {} already: remove its section first",
+            path.display(),
+            Quoted(&self.name)
+        );
+        let gap = if file.metadata()?.len() > 0 { "\n" } else { "" };
+        write!(file, "{gap}{section}").and_then(|()| file.sync_all()).with_context(unwritable)?;
+        Ok(writeln!(std::io::stdout(), "{token}")?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mistake_in_the_file_is_named_and_never_quoted() {
+        for (text, cause) in [
+            ("ada = 'secret'", "user 'ada': it must be a [section]"),
+            ("[ada]\r\ntoken_sha256 = secret", "line 2 is not TOML"),
+            ("[ada]\ntoken_sha256 = 'secret'", "64 hex digits"),
+            ("[ada]\ntoken = 'secret'", "it may have only"),
+            ("[ada]\nsuperuser = 'secret'", "true or false"),
+            ("[ada.l]", "needs quotes"),
+            ("['@ada']", "no name for a user"),
+        ] {
+            let message = format!("{:#}", Users::parse(text).err().unwrap());
+            assert!(message.contains(cause) && !message.contains("secret"), "{message}");
+        }
+    }
+
+    #[test]
+    fn the_digest_is_that_of_sha256sum() {
+        assert_eq!(digest(b"abc"), "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad");
+    }
+}

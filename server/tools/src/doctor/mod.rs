@@ -1,0 +1,91 @@
+//! `widecol doctor`. It changes nothing unless it is told to repair, and then only what the user has agreed to.
+
+mod files;
+mod nodes;
+mod regions;
+mod repair;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use widecol_client::{Admin, Client};
+use widecol_flags::Connect;
+use widecol_proto::inspector::inspector_client::InspectorClient;
+use widecol_proto::net::{self, Channel, Connector};
+use widecol_proto::v1::{ListNodesRequest, ListNodesResponse};
+
+use self::repair::Repair;
+use crate::progress::counted;
+
+/// Outlasts an election.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Read only the end of each HFile, which finds those that are missing or cut short
+    #[arg(long)]
+    quick: bool,
+    /// Offer to give up damaged HFiles and parts of logs, so that their regions serve again
+    #[arg(long)]
+    repair: bool,
+    /// Agree to every repair unasked
+    #[arg(long, requires = "repair")]
+    yes: bool,
+    #[command(flatten)]
+    connect: Connect,
+}
+
+struct Doctor {
+    admin: Admin,
+    connector: Arc<dyn Connector>,
+    /// The address that leads to the cluster's only node, whatever that calls itself.
+    only_node: Option<String>,
+    problems: u64,
+    repairs: Vec<Repair>,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let connector = args.connect.connector()?;
+    let admin = Client::builder()
+        .connector(connector.clone())
+        .timeout(PATIENCE)
+        .connect(&args.connect.addresses)
+        .await?
+        .admin();
+    let ListNodesResponse { addresses: masters, is_alone } = admin.ask("ListNodes", ListNodesRequest {}).await?;
+    let only_node = args.connect.addresses.first().filter(|_| is_alone && args.connect.addresses.len() == 1).cloned();
+    let mut doctor = Doctor { admin, connector, only_node, problems: 0, repairs: Vec::new() };
+    if let Some(live_nodes) = doctor.check_nodes(&masters).await? {
+        let regions = doctor.check_regions().await?;
+        doctor.check_files(&regions, &live_nodes, args.quick).await?;
+    }
+    if args.repair {
+        doctor.repair_all(args.yes).await?;
+    }
+    ensure!(doctor.problems == 0, "the cluster has {}", counted(doctor.problems, "problem"));
+    Ok(())
+}
+
+impl Doctor {
+    fn inspector(&self, node: &str) -> Result<InspectorClient<Channel>> {
+        let channel = net::channel(&self.connector, self.only_node.as_deref().unwrap_or(node))?;
+        Ok(InspectorClient::new(channel).max_decoding_message_size(usize::MAX))
+    }
+
+    fn problem(&mut self, what: &str, advice: &str) {
+        self.problems += 1;
+        println!("PROBLEM  {what}\n         {advice}");
+    }
+
+    /// Says that all is well with what has been checked since there were so many problems, if it is.
+    fn conclude(&self, problems_before: u64, what: &str) {
+        if self.problems == problems_before {
+            println!("ok       {what}");
+        }
+    }
+}
+
+fn answer<T>(result: tonic::Result<tonic::Response<T>>) -> widecol_proto::Result<T> {
+    Ok(result?.into_inner())
+}

@@ -1,0 +1,91 @@
+use tokio::net::{TcpListener, TcpStream};
+use widecol_client::Client;
+
+use super::Realm;
+use crate::gateways::rest::exchange;
+use crate::support::{Server, create_table, keys, own_ports, widecol};
+
+/// Each is refused before anything is bound.
+#[test]
+fn a_setup_that_would_let_strangers_in_is_refused() {
+    let realm = Realm::new(true, &[]);
+    let [users, ca, short] = [realm.path("users.toml"), realm.path("ca.pem"), realm.write("short", "secret")];
+    let wide = ["--listen=0.0.0.0:0", "--advertise=localhost:1"];
+    let cases: [(&[&str], &str); 9] = [
+        (&wide, "can read and change all data"),
+        (&[wide[0], wide[1], "--users", &users], "unencrypted"),
+        (&["--listen=127.0.0.1:0", "--users", &users, "--listen-as=ada@0.0.0.0:0"], "is taken for the user ada"),
+        (&["--listen-as=ada@127.0.0.1:0"], "needs --users"),
+        (&["--cluster-key", &short], "needs --users"),
+        (&["--users", &users, "--cluster-key", &short], "at least 32"),
+        (&["--users", &users, "--masters=127.0.0.1:1"], "--cluster-key"),
+        (&["--client-ca", &ca], "needs both"),
+        (&["--tls-cert", &ca, "--tls-key", &short], "expected a private key"),
+    ];
+    for (flags, cause) in cases {
+        let output = widecol().args(["server", "--data", &realm.path("data")]).args(flags).output().unwrap();
+        let log = String::from_utf8(output.stderr).unwrap();
+        assert!(output.status.code() == Some(1) && log.contains(cause) && !log.contains("secret"), "{flags:?}: {log}");
+    }
+}
+
+#[tokio::test]
+async fn what_a_browser_sends_for_a_foreign_page_is_refused() {
+    let server = Server::start(&["--allowed-hosts=db.example"]);
+    create_table(&server.client().await, "t").await;
+    let status = |line: &str, header: &str| {
+        exchange(
+            &server.address,
+            &format!("{line} HTTP/1.1\r\nConnection: close\r\nContent-Length: 0\r\n{header}"),
+            b"",
+        )
+        .status
+    };
+    for line in [
+        "GET /t/schema",
+        "GET /metrics",
+        "GET /-/ui/data/cluster",
+        "POST /widecol.v1.Admin/ListTables",
+        "POST /t/scanner",
+    ] {
+        for header in [
+            "Origin: null",
+            "Sec-Fetch-Site: same-site",
+            "Host: rebound.example:16020",
+            "Host: 127.0.0.1.example",
+            "Host: localhost.",
+        ] {
+            assert_eq!(status(line, header), 403, "{line} {header}");
+        }
+    }
+    for header in ["Host: localhost:1", "Host: [::1]:1", "Host: DB.example", "Sec-Fetch-Site: same-origin"] {
+        assert_eq!(status("GET /t/schema", header), 200, "{header}");
+    }
+    let link = |destination| format!("Sec-Fetch-Site: cross-site\r\nSec-Fetch-Dest: {destination}");
+    assert_eq!(
+        [("/-/ui/", "document"), ("/-/ui/", "iframe"), ("/", "document")]
+            .map(|(path, to)| status(&format!("GET {path}"), &link(to))),
+        [200, 403, 403]
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_lone_node_is_reached_through_a_mapped_port_even_if_its_own_address_is_anothers() {
+    let (bystander, mut node, (host, _)) = (Server::start(&[]), Server::new(&[]), own_ports());
+    let (inside, outside) = (node.address.clone(), TcpListener::bind((host, 0)).await.unwrap());
+    node.flags.push(format!("--advertise={}", bystander.address));
+    node.restart();
+    let mapped = outside.local_addr().unwrap().to_string();
+    tokio::spawn(async move {
+        loop {
+            let (mut near, mut far) = (outside.accept().await.unwrap().0, TcpStream::connect(&inside).await.unwrap());
+            tokio::spawn(async move { tokio::io::copy_bidirectional(&mut near, &mut far).await });
+        }
+    });
+    let (theirs, ours) = (
+        create_table(&bystander.client().await, "t").await,
+        create_table(&Client::connect([mapped]).await.unwrap(), "t").await,
+    );
+    ours.put("r").set("f", "q", "v").await.unwrap();
+    assert_eq!([keys(&ours).await.unwrap().len(), keys(&theirs).await.unwrap().len()], [1, 0]);
+}
