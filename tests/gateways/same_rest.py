@@ -247,7 +247,8 @@ for writes in [write_stamped, write_now]:
         read()
 for path in ["/missing/r", "/missing/schema", "/missing/exists", f"{TABLE}/r/h:q", f"{TABLE}/scanner/1"]:
     send("GET", path, JSON)
-for path in [f"{TABLE}/exists", f"{TABLE}/multiget?row=a&row=b", f"{TABLE}/*", f"{TABLE}/schema", "/"]:
+# Not a scan, for which HBase picks another media type from one start to the next.
+for path in [f"{TABLE}/exists", f"{TABLE}/multiget?row=a&row=b", f"{TABLE}/schema", "/"]:
     send("GET", path, "*/*", decode=lambda *_: None)
 send("GET", f"{TABLE}/a", "image/png")
 send("PUT", f"{TABLE}/a/f:q", "image/png", b"v")
