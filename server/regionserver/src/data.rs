@@ -137,7 +137,7 @@ impl Server {
             return self.scan_page(request, layout, Some(account)).await;
         }
         let env = &self.engine.env;
-        let read_ahead = match self.read_ahead.take(&request, env.clock.monotonic()) {
+        let read_ahead = match self.read_ahead.take(&request, self.now()) {
             Some(reading) => reading.await.ok().and_then(Result::ok),
             None => None,
         };
@@ -148,7 +148,7 @@ impl Server {
         if let Some(resume) = page.resume.as_mut().filter(|resume| resume.pin == 0) {
             resume.read_ahead = env.random.next_u64();
             let (server, next) = (self.clone(), ScanRequest { resume: Some(resume.clone()), ..request });
-            self.read_ahead.begin(next, env.clock.monotonic(), |next| {
+            self.read_ahead.begin(next, self.now(), |next| {
                 AbortOnDropHandle::new(tokio::spawn(async move {
                     // Otherwise this thread would read the page before it sends the one in hand.
                     tokio::task::yield_now().await;
@@ -261,7 +261,7 @@ impl Server {
     ) -> Page {
         if let Some(resume) = page.resume.as_mut().filter(|_| scanner.is_inside_row()) {
             let (env, region, row) = (&self.engine.env, region.clone(), resume.row.clone());
-            let expires = env.clock.monotonic() + self.settings.scan_lease;
+            let expires = self.now() + self.settings.scan_lease;
             let pinned = Pinned { region, scanner, row, request_bytes: request_bytes(), expires };
             resume.pin = life.pins.keep(pinned, self.settings.pins_bytes() as usize, &env.random);
         }

@@ -112,8 +112,7 @@ impl Server {
         place: OwnedSemaphorePermit,
         writing: impl Future<Output = Result<Load>> + Send + 'static,
     ) {
-        let (writing, expires) =
-            (AbortOnDropHandle::new(tokio::spawn(writing)), self.engine.env.clock.monotonic() + LEASE);
+        let (writing, expires) = (AbortOnDropHandle::new(tokio::spawn(writing)), self.now() + LEASE);
         life.loads.kept.lock().insert(key, Kept { writing, parts, expires, place });
     }
 }

@@ -62,21 +62,22 @@ impl Activities {
 impl Running {
     /// Gives how long it took.
     pub fn end(self, failure: Option<&Error>) -> Duration {
-        let mut state = self.all.state.lock();
-        // To give way to a split or a move is no failure.
-        let yielded = failure.filter(|error| error.code() == ErrorCode::NotServing);
-        if let Some(((_, activity), cause)) = state.running.get_mut(&self.number).zip(yielded) {
-            activity.detail += &format!("; stopped, as {cause}");
-        }
-        drop(state);
-        self.record_end(failure.filter(|_| yielded.is_none()).map_or("", |error| &error.message))
+        self.record_end(|activity| match failure {
+            // To give way to a split or a move is no failure.
+            Some(cause) if cause.code() == ErrorCode::NotServing => {
+                activity.detail += &format!("; stopped, as {cause}")
+            }
+            Some(cause) => activity.failure.clone_from(&cause.message),
+            None => {}
+        })
     }
 
-    fn record_end(&self, failure: &str) -> Duration {
+    fn record_end(&self, note_outcome: impl FnOnce(&mut Activity)) -> Duration {
         let state = &mut *self.all.state.lock();
         let Some((began, mut activity)) = state.running.remove(&self.number) else { return Duration::ZERO };
         let time = self.all.clock.monotonic().saturating_sub(began);
-        (activity.duration_ms, activity.failure) = (Some(time.as_millis() as u64), failure.into());
+        activity.duration_ms = Some(time.as_millis() as u64);
+        note_outcome(&mut activity);
         let ended = state.ended.entry(activity.kind.clone()).or_default();
         ended.truncate(KEPT_OF_EACH_KIND - 1);
         ended.push_front((began, activity));
@@ -86,6 +87,6 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        self.record_end("it was cut short");
+        self.record_end(|activity| activity.failure = "it was cut short".into());
     }
 }

@@ -43,10 +43,8 @@ async fn if_found<T>(work: impl Future<Output = object_store::Result<T>>) -> obj
 impl S3 {
     pub fn open(bucket: &Bucket, variables: Variables) -> Result<Self, String> {
         let builder = settings::builder(bucket, variables)?;
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is much quicker to build than aws-lc")]
-        let cryptography = rustls::crypto::ring::default_provider();
         // Fails only if that has been done before.
-        cryptography.install_default().ok();
+        Arc::unwrap_or_clone(widecol_proto::tls::provider()).install_default().ok();
         let build = |max_retries| {
             let backoff = BackoffConfig { max_backoff: Duration::from_secs(1), ..BackoffConfig::default() };
             let retry = RetryConfig { backoff, max_retries, ..RetryConfig::default() };

@@ -1,8 +1,7 @@
 //! Reports on the cluster, and on the regions of this server.
 
-use std::sync::Arc;
-
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use widecol_hbase::wire::cluster_status::{LiveServer, RegionCounts, ServerLoad, TableCounts, Transition, transition};
 use widecol_hbase::wire::status_request::Part;
