@@ -185,7 +185,7 @@ fn draw_flags(random: &mut StdRng) -> String {
     let flags = [
         choose("default-versions", &["1", "3"]),
         choose("flush-size", &["2KiB", "8KiB", "32KiB", "1MiB"]),
-        choose("split-size", &["4KiB", "8KiB", "64KiB"]),
+        choose("split-size", &["4KiB", "8KiB", "64KiB", "1MiB"]),
         choose("max-wal-size", &["64KiB", "1MiB"]),
         choose("wal-put-interval", &["0s", "0s", "30ms"]),
         choose("disk-reserve", &["0", "16KiB"]),
@@ -194,7 +194,7 @@ fn draw_flags(random: &mut StdRng) -> String {
         choose("failure-timeout", &["1s", "2s", "4s"]),
         choose("balance-period", &["300ms", "1s", "5s"]),
         choose("split-rate", &["0", "30"]),
-        choose("merge-delay", &["2s", "10min"]),
+        choose("merge-delay", &["300ms", "2s", "10min"]),
     ];
     flags.concat()
 }

@@ -220,6 +220,7 @@ impl Host {
             let segments = widecol_wal::fence(&env.storage, dead).await?;
             self.catalog.dead_logs.push(DeadLog {
                 incarnation: dead.0,
+                is_pending: false,
                 segments,
             });
             self.catalog.unfenced.pop();

@@ -201,6 +201,34 @@ async fn a_rebuild_needs_the_replicas_after_a_crash_and_only_the_bucket_after_a_
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs MinIO"]
+async fn after_a_rebuild_a_region_waits_only_for_the_wal_of_its_own_server() {
+    let mut cluster = start(1).await;
+    let load = Load::start(cluster.create("t", &SPLIT_KEYS).await).await;
+    let written = load.finish("no fault").await;
+
+    // The regions of a disabled table need no WAL, unlike those of the other table.
+    cluster.admin.disable_table("t").await.unwrap();
+    let waiting = cluster.create("waiting", &[]).await;
+    minio(&cluster).process().freeze();
+    cluster.kill_all();
+    minio(&cluster).process().thaw();
+
+    // One replica is too few for a quorum.
+    cluster.nodes[0].delete_raft_log();
+    cluster.nodes[0].spawn("rebuild");
+    cluster.nodes[0].wait_until_ready().unwrap();
+    cluster.nodes[1].restart();
+    cluster.admin.enable_table("t").await.unwrap();
+    written.assert_all_of(&cluster.client.table("t")).await;
+    let impatient = waiting.with_timeout(Duration::from_secs(5));
+    impatient.scan(..).await.unwrap_err();
+
+    start_together(&mut cluster.nodes[2..]);
+    assert_eq!(keys(&waiting).await.unwrap().len(), 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs MinIO"]
 async fn without_a_quorum_of_replicas_regions_wait_until_the_operator_names_the_lost_nodes() {
     let mut cluster = start(1).await;
     let load = Load::start(cluster.create("t", &SPLIT_KEYS).await).await;

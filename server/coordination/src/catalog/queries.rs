@@ -256,10 +256,16 @@ impl Catalog {
     }
 
     /// Whether the region needs an owner, and every earlier owner has closed it or has been fenced.
+    ///
+    /// A rebuild offers all old WALs to every region, and a region needs at most one of them. So a
+    /// region does not wait for those WALs here. Its opening fails while the one that it needs is
+    /// pending.
     pub fn can_assign(&self, region: &Region) -> bool {
+        let is_no_obstacle =
+            |log: u64| self.is_fenced(log) || self.server(log).is_some_and(Server::is_from_rebuild);
         region.state() == RegionState::Offline
             && !region.parked
-            && region.dead_logs.iter().all(|&log| self.is_fenced(log))
+            && region.dead_logs.iter().copied().all(is_no_obstacle)
     }
 
     /// Whether the region may split or merge. It must be settled, no snapshot of its table may be

@@ -131,6 +131,13 @@ pub struct Server {
     pub replica_zone: Option<String>,
 }
 
+impl Server {
+    /// A rebuild finds incarnations in the storage, which does not know their addresses.
+    pub fn is_from_rebuild(&self) -> bool {
+        self.address.is_empty()
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
 pub enum ServerState {
     Live = 0,

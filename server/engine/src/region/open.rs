@@ -283,12 +283,19 @@ async fn replay(
         "replaying the WAL of incarnation {owner} for {} region(s)",
         targets.len()
     );
+    let log = dead_logs.iter().find(|log| log.incarnation == owner.0);
+    if log.is_some_and(|log| log.is_pending) {
+        let name = SegmentName::directory(owner);
+        let message = format!("the WAL {name} has not been collected from its replicas yet");
+        return Err(Error::unavailable(message));
+    }
+
     let storage = &*engine.env.storage;
     let regions = BTreeSet::from_iter(targets.keys().map(|&(region, _)| region));
     let mut batches = if read_given_up(storage, owner).await?.is_some() {
         salvage(storage, owner).map_ok(Piece::into_edits).boxed()
     } else {
-        let Some(log) = dead_logs.iter().find(|log| log.incarnation == owner.0) else {
+        let Some(log) = log else {
             return Err(missing("WAL", &SegmentName::directory(owner)));
         };
         Replay::open(engine, log).await?.batches(&regions).boxed()

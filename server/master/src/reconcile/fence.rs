@@ -15,10 +15,8 @@ use crate::retry::retry_forever;
 
 pub(super) async fn fence(master: Arc<ActiveMaster>, server: Server) {
     let incarnation = server.incarnation;
-    let address = server.address;
-
-    // A rebuild finds incarnations in the storage, which does not know their addresses.
-    let subject = if address.is_empty() {
+    let address = &server.address;
+    let subject = if server.is_from_rebuild() {
         format!("incarnation {incarnation}")
     } else {
         format!("incarnation {incarnation} of the server {address}")
@@ -32,6 +30,7 @@ pub(super) async fn fence(master: Arc<ActiveMaster>, server: Server) {
     let log = DeadLog {
         incarnation,
         segments,
+        is_pending: false,
     };
     commit_result(&master, Command::Fenced(log)).await;
     if log_bytes > 0 {
@@ -66,6 +65,7 @@ async fn try_to_fence(master: &ActiveMaster, incarnation: u64) -> Result<Vec<Log
         listed: DeadLog {
             incarnation,
             segments,
+            is_pending: true,
         },
         addresses,
     };

@@ -8,7 +8,7 @@ use prost::Message;
 use tokio::time::sleep;
 use tracing::{info, warn};
 use widecol_coordination::catalog::command::{Opening, Openings};
-use widecol_coordination::catalog::{Catalog, Command, Region, Server};
+use widecol_coordination::catalog::{Catalog, Command, Region, Server, ServerState};
 use widecol_proto::internal::{DeadLog, OpenRegionsRequest, Origin, RegionOpening};
 use widecol_proto::{Error, ErrorCode, Result};
 use widecol_storage::RunningActivity;
@@ -148,6 +148,7 @@ impl OpenBatch {
             logs.push(DeadLog {
                 incarnation: server.incarnation,
                 segments: server.segments.clone(),
+                is_pending: server.state() != ServerState::Fenced,
             });
         }
     }
