@@ -1,193 +1,105 @@
-"""The same work on widecol and on HBase. Both run throughout, and take turns."""
+"""The same work on widecol and on HBase, through `widecol bench`."""
 
-import re
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
-from statistics import median
 
-from .figures import CHARTED, Figures
-from .servers import ROOT, Hbase, Report, Server, Widecol
+from .contest import IN_FLIGHT, MEMORY_GIB, Contest, Pairing, Sizes, Way
+from .figures import OWN_CLIENT, SAME_PROTOCOL, Figures, Throughput
+from .servers import Hbase, Widecol
 
-# HBase at its fastest, and with its default durability. widecol has one encoding, whatever is asked.
-FAMILY = (
-    "{NAME => 'f', VERSIONS => 1, COMPRESSION => 'NONE', BLOCKSIZE => 16384, DATA_BLOCK_ENCODING => 'ROW_INDEX_V1'}"
-)
-MEMORY_GIB = 8
 # The order that YCSB recommends.
 WORKLOADS = "abcfde"
-# HBase's batched gets can stay level for a while, and then double.
-FIRST_WARMING_SECONDS = 45
-MAX_WARMING_RUNS = 8
-OWN_CLIENT, SAME_PROTOCOL = CHARTED
+UNIFORM = ("-p", "requestdistribution=uniform")
+SMALL_MEMORY_GIB = 1
+# With a million rows of 1 KB, this makes eight times SMALL_MEMORY_GIB.
+LARGE_TABLE_FACTOR = 8
 
 
-@dataclass(frozen=True)
-class Way:
-    """How a load reaches a server."""
+def uncompressed_pairings(contest: Contest, best_only: bool) -> list[Pairing]:
+    if best_only:
+        return [Pairing(OWN_CLIENT, contest.native, [contest.batched])]
+    return [
+        Pairing(OWN_CLIENT, contest.native, contest.hbase_ways),
+        Pairing(SAME_PROTOCOL, contest.gateway, [contest.single]),
+        Pairing("Our client with fsync, against HBase at its best", contest.synced, contest.hbase_ways),
+    ]
 
-    name: str
-    server: Server
-    flags: tuple[object, ...] = ()
-    durability: str = "SYNC_WAL"
+
+def loads(contest: Contest, pairings: list[Pairing]) -> None:
+    """HBase's first load is not counted, because its code has yet to be compiled."""
+    contest.load(contest.batched)
+    contest.compare("Load", pairings, contest.load)
 
 
-@dataclass
-class Contest:
-    figures: Figures
-    ours: Widecol
-    theirs: Hbase
-    records: int
-    seconds: int
-    rounds: int
-    workloads: str
-    best_only: bool
+def throughput(contest: Contest, pairings: list[Pairing], workloads: str) -> None:
+    for workload in workloads:
+        contest.prepare()
+        contest.compare_workload(workload.upper(), pairings, workload)
 
-    def __post_init__(self) -> None:
-        self.servers = [self.ours, self.theirs]
-        self.native = Way("widecol", self.ours)
-        self.synced = Way("widecol with fsync", self.ours, durability="FSYNC_WAL")
-        self.gateway = Way("widecol over HBase RPC", self.ours, ("--hbase", self.ours.address))
-        self.single = Way("HBase", self.theirs, ("--hbase", self.theirs.address))
-        self.batched = Way("HBase in batches", self.theirs, (*self.single.flags, "--batch", 100, "--concurrency", 400))
-        self.ways = [self.synced, self.gateway, self.single, self.native, self.batched]
-        if self.best_only:
-            self.ways = [self.native, self.batched]
-        self.is_warm = False
 
-    def bench(self, way: Way, command: str, *flags: object) -> Report:
-        if way.server is self.ours:
-            self.ours.shell(f"alter 'usertable', DURABILITY => '{way.durability}'")
-        report = way.server.bench(command, "--records", self.records, *way.flags, *flags)
+def scans(contest: Contest) -> None:
+    """The count comes first, because it fills the block caches and a full scan does not."""
+    contest.prepare()
+    pairing = Pairing("Rows a second", contest.native, [contest.single])
+    for command, row in [("count", "Filtered count"), ("scan", "Full scan")]:
+
+        def run(way: Way, command: str = command) -> Throughput:
+            return contest.measure(way, command)
+
+        run(contest.native)
+        run(contest.single)
+        contest.compare(row, [pairing], run)
+
+
+def latency(contest: Contest) -> None:
+    """Workload A at half of HBase's top rate. Small memstores keep both servers flushing and compacting."""
+    contest.prepare()
+    top_rates = {way: contest.run(way, "a").rows_per_second for way in contest.hbase_ways * 2}
+    best = max(top_rates, key=lambda way: top_rates[way])
+    target = round(top_rates[best] / 2)
+    table = f"Workload A at {target:,} a second, ms"
+
+    set_flush_size(contest, 2 << 20)
+    contest.run(best, "a", "--target", target)
+    flags = ["--workload", "a", "--seconds", contest.sizes.seconds, "--target", target, *IN_FLIGHT]
+    for way in [contest.native, best] * contest.sizes.rounds:
+        report = way.server.bench(*contest.arguments(way, "run", *flags))
         way.server.settle()
-        return report
-
-    def run(self, way: Way, workload: str, *flags: object) -> Report:
-        return self.bench(way, "run", "--workload", workload, "--seconds", self.seconds, *flags)
-
-    def load(self, way: Way) -> float:
-        way.server.create_table(FAMILY)
-        way.server.settle()
-        return float(self.bench(way, "load")["ops_per_second"])
-
-    def warm(self, way: Way, workload: str) -> None:
-        """Until two runs in a row gain under 5% on all before them."""
-        rates: list[float] = []
-        while len(rates) < MAX_WARMING_RUNS and (len(rates) < 3 or max(rates[-2:]) > 1.05 * max(rates[:-2])):
-            rates.append(self.run(way, workload)["ops_per_second"])
-
-    def tidy(self) -> None:
-        """Leaves both with all rows in one file for each region, and in their caches."""
-        for way in [self.native, self.single]:
-            if not way.server.has_table:
-                self.load(way)
-            way.server.shell("flush 'usertable'\nmajor_compact 'usertable'")
-            way.server.settle()
-            self.bench(way, "count")
-
-    def prepare(self) -> None:
-        """Also has HBase's code compiled."""
-        self.tidy()
-        for way in [] if self.is_warm else [self.batched, self.single]:
-            self.bench(way, "run", "--workload", "c", "--seconds", FIRST_WARMING_SECONDS)
-        self.is_warm = True
-
-    def compare(self, row: str, rate: Callable[[Way], float], ways: list[Way]) -> None:
-        rates: dict[Way, list[float]] = {way: [] for way in ways}
-        for _ in range(self.rounds):
-            for way in ways:
-                rates[way].append(rate(way))
-                print(f"{row}, {way.name}: {rates[way][-1]:,.0f} a second", flush=True)
-        best = max((way for way in ways if way.server is self.theirs), key=lambda way: median(rates[way]))
-        pairs = [(OWN_CLIENT, self.native, best), (SAME_PROTOCOL, self.gateway, self.single)]
-        for table, *pair in [*pairs, ("Our client with fsync, against HBase at its best", self.synced, best)]:
-            for way in pair if pair[0] in ways else []:
-                self.figures.tables[table][row][way.server.name] = rates[way]
-
-    def loads(self) -> None:
-        self.compare("Load", self.load, self.ways)
-
-    def throughput(self) -> None:
-        for workload in self.workloads:
-            self.prepare()
-            # No batch holds a scan, and workload C has nothing to sync.
-            ways = [way for way in self.ways if (workload, way) not in [("e", self.batched), ("c", self.synced)]]
-            if all(way.server is self.ours for way in ways):
-                ways.append(self.single)
-            for way in ways:
-                if way.server is self.theirs:
-                    self.warm(way, workload)
-
-            def rate(way: Way, workload: str = workload) -> float:
-                return float(self.run(way, workload)["ops_per_second"])
-
-            self.compare(workload.upper(), rate, ways)
-
-    def scans(self) -> None:
-        """The count comes first, as it fills the block caches and a full scan does not."""
-        self.prepare()
-        for command, row in [("count", "Filtered count"), ("scan", "Full scan")]:
-            for way in [self.native, self.single]:
-                self.bench(way, command)
-            for way in [self.native, self.single] * self.rounds:
-                self.figures.add("Rows a second", row, way.name, self.bench(way, command)["rows_per_second"])
-
-    def latency(self) -> None:
-        """Small memstores keep both servers flushing and compacting."""
-        self.prepare()
-        tops = {way: self.run(way, "a")["ops_per_second"] for way in [self.single, self.batched] * 2}
-        best = max(tops, key=lambda way: tops[way])
-        target = round(tops[best] / 2)
-        for server in self.servers:
-            server.shell(f"alter 'usertable', MEMSTORE_FLUSHSIZE => {2 << 20}")
-        self.run(best, "a", "--target", target)
-        for way in [self.native, best] * self.rounds:
-            for operation, report in self.run(way, "a", "--target", target)["by_operation"].items():
-                for name, field in [("p99", "p99_us"), ("p99.9", "p999_us")]:
-                    table = f"Workload A at {target:,} a second, ms"
-                    self.figures.add(table, f"{operation}, {name}", way.server.name, report[field] / 1000)
-        for server in self.servers:
-            server.shell(f"alter 'usertable', MEMSTORE_FLUSHSIZE => {128 << 20}")
-
-    def java(self) -> None:
-        """The loads come last, as they begin with an empty table."""
-        self.prepare()
-        self.ours.shell("alter 'usertable', DURABILITY => 'SYNC_WAL'")
-        self.ycsb(self.theirs, "a")
-        for phase in [*self.workloads, "load"]:
-            self.cpu_per_row(f"YCSB {phase.capitalize()}", phase, self.ycsb)
-        for phase in ["load", "scan", "c", "a"]:
-            self.cpu_per_row(f"Batches of 100, {phase.capitalize()}", phase, self.batches)
-
-    def cpu_per_row(self, row: str, phase: str, client: Callable[[Server, str], float]) -> None:
-        for server in self.servers * self.rounds:
-            if phase == "load":
-                server.create_table(f"{FAMILY}, DURABILITY => 'SYNC_WAL'")
-            server.settle()
-            self.figures.add(
-                "The server's CPU time under the Java client, µs a row", row, server.name, client(server, phase)
-            )
-
-    def ycsb(self, server: Server, phase: str) -> float:
-        properties = [f"recordcount={self.records}", f"maxexecutiontime={2 * self.seconds}"]
-        flags = ["-threads", "32", *(word for pair in properties for word in ["-p", pair])]
-        before = server.cpu_seconds()
-        output = server.peer("ycsb", *(["load", "a"] if phase == "load" else ["run", phase]), *flags)
-        server.settle()
-        if set(re.findall(r"Return=(\w+)", output)) != {"OK"}:
-            raise RuntimeError(f"operations of YCSB have failed on {server.name}:\n{output}")
-        time_ms, rate = (float(value) for value in re.findall(r"\[OVERALL\], \S+, (\S+)", output))
-        return (server.cpu_seconds() - before) * 1e9 / (time_ms * rate)
-
-    def batches(self, server: Server, phase: str) -> float:
-        program = [ROOT / "tests/peers/Batched.java", server.process.pid, self.records, self.seconds]
-        warming = {"load": [], "c": ["scan", "c"]}.get(phase, [phase])
-        return float(server.peer("java", *program, *warming, phase).split()[-1])
+        for operation, latencies in report["by_operation"].items():
+            for name, field in [("p99", "p99_us"), ("p99.9", "p999_us")]:
+                contest.figures.add(table, f"{operation}, {name}", way.server.name, latencies[field] / 1000)
+    set_flush_size(contest, 128 << 20)
 
 
-def footprint(figures: Figures, directory: Path, rounds: int) -> None:
-    for server in [Widecol(directory, MEMORY_GIB), Hbase(directory, MEMORY_GIB)] * rounds:
+def set_flush_size(contest: Contest, size_bytes: int) -> None:
+    for server in [contest.ours, contest.theirs]:
+        server.shell(f"alter 'usertable', MEMSTORE_FLUSHSIZE => {size_bytes}")
+
+
+def defaults(figures: Figures, directory: Path, sizes: Sizes, workloads: str) -> None:
+    """widecol compresses and syncs, as it does by default. HBase compresses too, but never syncs."""
+    with Widecol(directory, MEMORY_GIB) as ours, Hbase(directory, MEMORY_GIB) as theirs:
+        contest = Contest(figures, ours, theirs, sizes, "ZSTD")
+        pairings = [Pairing("With zstd and fsync, against HBase with zstd", contest.synced, contest.hbase_ways)]
+        loads(contest, pairings)
+        throughput(contest, pairings, workloads)
+
+
+def beyond_memory(figures: Figures, directory: Path, sizes: Sizes) -> None:
+    """Both servers compress, and have the same memory. The kernel's page cache is not limited."""
+    large_sizes = replace(sizes, records=LARGE_TABLE_FACTOR * sizes.records)
+    table = f"{large_sizes.records / 1e6:g} GB in {SMALL_MEMORY_GIB} GiB of memory"
+    with Widecol(directory, SMALL_MEMORY_GIB) as ours, Hbase(directory, SMALL_MEMORY_GIB) as theirs:
+        contest = Contest(figures, ours, theirs, large_sizes, "ZSTD")
+        contest.prepare()
+        pairings = [Pairing(table, contest.native, contest.hbase_ways)]
+        contest.compare_workload("Uniform gets", pairings, "c", *UNIFORM)
+        contest.compare_workload("Uniform short scans", pairings, "e", *UNIFORM, "-p", "insertproportion=0")
+
+
+def footprint(figures: Figures, directory: Path, sizes: Sizes) -> None:
+    for server in [Widecol(directory, MEMORY_GIB), Hbase(directory, MEMORY_GIB)] * sizes.rounds:
         with server:
             server.settle()
             time.sleep(5)

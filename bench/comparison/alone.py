@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from .against_hbase import MEMORY_GIB
+from .contest import MEMORY_GIB, Sizes
 from .figures import Figures
 from .servers import PEER, RELEASE, Widecol, run
 
@@ -18,7 +18,7 @@ def labelled(output: str) -> list[tuple[str, float]]:
     return [(name, float(value)) for name, value in (line.rsplit(": ", 1) for line in output.splitlines())]
 
 
-def limits(figures: Figures, directory: Path, records: int, seconds: int, rounds: int) -> None:
+def limits(figures: Figures, directory: Path, sizes: Sizes) -> None:
     idle_address = f"127.0.0.1:{IDLE_PORT}"
     with (
         Widecol(directory, MEMORY_GIB) as server,
@@ -26,21 +26,21 @@ def limits(figures: Figures, directory: Path, records: int, seconds: int, rounds
     ):
         try:
             run(PEER, "wait", IDLE_PORT)
-            server.bench("load", "--records", records // 10)
+            server.bench("load", "--records", sizes.records // 10)
             server.shell("flush 'usertable'")
             server.bench("count")
-            for name, address in [("Cached gets", server.address), ("No-op calls", idle_address)] * rounds:
-                rate = float(run(EXAMPLES / "stream", address, server.address, seconds))
+            for name, address in [("Cached gets", server.address), ("No-op calls", idle_address)] * sizes.rounds:
+                rate = float(run(EXAMPLES / "stream", address, server.address, sizes.seconds))
                 figures.add("On the client's stream", "Calls a second", name, rate)
         finally:
             idle.kill()
 
     table, data = "The engine alone, operations a second", directory / "engine"
-    flags = f"""--db={data} --num={records} --key_size=24 --value_size=1000 --compression_type=none --bloom_bits=10
-        --cache_size={2 << 30} --threads=1 --batch_size=32 --seed=1""".split()
+    flags = f"""--db={data} --num={sizes.records} --key_size=24 --value_size=1000 --compression_type=none
+        --bloom_bits=10 --cache_size={2 << 30} --threads=1 --batch_size=32 --seed=1""".split()
     steps = "filluniquerandom,waitforcompaction,readtocache,readrandom,seekrandom,readseq"
-    for _ in range(rounds):
-        for name, rate in labelled(run(EXAMPLES / "engine", data, records)):
+    for _ in range(sizes.rounds):
+        for name, rate in labelled(run(EXAMPLES / "engine", data, sizes.records)):
             figures.add(table, f"`{name}`", "widecol", rate)
         shutil.rmtree(data)
         output = run("db_bench", *flags, f"--benchmarks={steps}")
@@ -50,10 +50,10 @@ def limits(figures: Figures, directory: Path, records: int, seconds: int, rounds
         shutil.rmtree(data)
 
 
-def growth(figures: Figures, directory: Path, records: int, seconds: int) -> None:
-    for rows in [records, 10 * records]:
+def growth(figures: Figures, directory: Path, sizes: Sizes) -> None:
+    for rows in [sizes.records, 10 * sizes.records]:
         with Widecol(directory, memory_gib=1) as server:
-            for name, value in grown(server, rows, seconds).items():
+            for name, value in grown(server, rows, sizes.seconds).items():
                 figures.add("With `--memory 1GiB`", name, f"{rows / 1e6:g} GB", value)
 
 
@@ -89,18 +89,18 @@ def grown(server: Widecol, rows: int, seconds: int) -> dict[str, float]:
     }
 
 
-def shapes(figures: Figures, directory: Path, records: int, seconds: int) -> None:
+def shapes(figures: Figures, directory: Path, sizes: Sizes) -> None:
     for name, rows, regions, flags in [
-        ("Rows of 1 KB", records, 4, ""),
-        ("Keys in order", records, 1, "-p insertorder=ordered -p zeropadding=12"),
-        ("1,000 regions", records, 1000, ""),
-        ("Rows of 8 bytes", records, 4, "-p fieldcount=1 -p fieldlength=8"),
-        ("Cells of 1 MB", records // 1000, 4, "-p fieldcount=1 -p fieldlength=1000000 --concurrency 16"),
-        ("One call in flight", records // 20, 4, "--concurrency 1"),
+        ("Rows of 1 KB", sizes.records, 4, ""),
+        ("Keys in order", sizes.records, 1, "-p insertorder=ordered -p zeropadding=12"),
+        ("1,000 regions", sizes.records, 1000, ""),
+        ("Rows of 8 bytes", sizes.records, 4, "-p fieldcount=1 -p fieldlength=8"),
+        ("Cells of 1 MB", sizes.records // 1000, 4, "-p fieldcount=1 -p fieldlength=1000000 --concurrency 16"),
+        ("One call in flight", sizes.records // 20, 4, "--concurrency 1"),
     ]:
         with Widecol(directory, MEMORY_GIB) as server:
             server.create_table(ONE_VERSION, regions)
-            timed = ["--seconds", str(seconds), "--workload"]
+            timed = ["--seconds", str(sizes.seconds), "--workload"]
             for phase, command in [("Load", ["load"]), ("C", ["run", *timed, "c"]), ("A", ["run", *timed, "a"])]:
                 rate = server.bench(*command, "--records", rows, *flags.split())["ops_per_second"]
                 figures.add("Operations a second", name, phase, rate)
@@ -109,5 +109,5 @@ def shapes(figures: Figures, directory: Path, records: int, seconds: int) -> Non
                 # Fills the block cache.
                 server.bench("count")
     with Widecol(directory, MEMORY_GIB) as server:
-        for name, value in labelled(run(EXAMPLES / "shapes", server.address, records, seconds)):
-            figures.add(f"With {records:,} of each", name, "widecol", value)
+        for name, value in labelled(run(EXAMPLES / "shapes", server.address, sizes.records, sizes.seconds)):
+            figures.add(f"With {sizes.records:,} of each", name, "widecol", value)

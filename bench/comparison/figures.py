@@ -2,42 +2,78 @@
 
 import json
 from collections import defaultdict
+from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 from statistics import median
 
-CHARTED = {"Our client, against HBase at its best": "#1f6feb", "Both over HBase RPC, one call each": "#8fb8f5"}
+OWN_CLIENT = "Our client, against HBase at its best"
+SAME_PROTOCOL = "Both over HBase RPC, one call each"
+CHART_COLOURS = {OWN_CLIENT: "#1f6feb", SAME_PROTOCOL: "#8fb8f5"}
+
+# The samples of each column, of each row, of each table.
+Tables = dict[str, dict[str, dict[str, list[float]]]]
+
+
+@dataclass(frozen=True)
+class Throughput:
+    """The result of one run."""
+
+    rows_per_second: float
+    server_microseconds_per_row: float
+
+
+def new_tables() -> Tables:
+    return defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
 
 
 class Figures:
     """Samples by table, row and column. A table of two columns also gets their ratio."""
 
     def __init__(self) -> None:
-        self.tables: dict[str, dict[str, dict[str, list[float]]]] = defaultdict(
-            lambda: defaultdict(lambda: defaultdict(list))
-        )
+        self.tables = new_tables()
+        self.cpu_times = new_tables()
 
     def add(self, table: str, row: str, column: str, sample: float) -> None:
         self.tables[table][row][column].append(sample)
+
+    def add_throughput(self, table: str, row: str, column: str, run: Throughput) -> None:
+        """Adds a rate, which is shown with the server's CPU time beside it."""
+        self.add(table, row, column, run.rows_per_second)
+        self.cpu_times[table][row][column].append(run.server_microseconds_per_row)
 
     def markdown(self) -> str:
         lines = []
         for title, rows in self.tables.items():
             columns = list(dict.fromkeys(column for row in rows.values() for column in row))
-            heads = [title, *columns, *["Ratio"] * (len(columns) == 2)]
-            lines += ["", f"| {' | '.join(heads)} |", "|" + "---|" * len(heads)]
+            has_ratio = len(columns) == 2
+            heads = [title, *columns]
+            if has_ratio:
+                heads.append("Ratio")
+            lines += ["", markdown_row(heads), "|" + "---|" * len(heads)]
+
             for name, row in rows.items():
-                cells = [summary(row[column]) if column in row else "" for column in columns]
-                ratios = [number(ratio(row)) if len(row) == 2 else ""] * (len(columns) == 2)
-                lines.append(f"| {' | '.join([name, *cells, *ratios])} |")
+                cells = [name, *(self.cell(title, name, column) for column in columns)]
+                if has_ratio:
+                    cells.append(number(ratio(row)) if len(row) == 2 else "")
+                lines.append(markdown_row(cells))
         return "\n".join(lines)
 
+    def cell(self, table: str, row: str, column: str) -> str:
+        samples = self.tables[table][row].get(column)
+        if not samples:
+            return ""
+        cpu_times = self.cpu_times[table][row].get(column)
+        if not cpu_times:
+            return summary(samples)
+        return f"{summary(samples)} ({number(median(cpu_times))} µs)"
+
     def chart(self) -> str:
-        names, left, per_ratio = list(self.tables[next(iter(CHARTED))]), 70, 48
-        ratios = {title: [ratio(self.tables[title][name]) for name in names] for title in CHARTED}
+        names, left, per_ratio = list(self.tables[OWN_CLIENT]), 70, 48
+        ratios = {title: [ratio(self.tables[title][name]) for name in names] for title in CHART_COLOURS}
         width, height = left + 60 + per_ratio * max(9, *map(max, ratios.values())), 84 + 36 * len(names)
         parts = [f'<rect width="{width:.0f}" height="{height}" fill="white"/>']
-        for series, (title, colour) in enumerate(CHARTED.items()):
+        for series, (title, colour) in enumerate(CHART_COLOURS.items()):
             parts.append(f'<rect x="{left}" y="{8 + 18 * series}" width="12" height="12" fill="{colour}"/>')
             parts.append(label(left + 18, 19 + 18 * series, title))
             for row, value in enumerate(ratios[title]):
@@ -51,10 +87,15 @@ class Figures:
         return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {head}>', *parts, "</svg>\n"])
 
     def save(self, directory: Path) -> None:
-        (directory / "samples.json").write_text(json.dumps(self.tables, indent=1))
+        samples = {"figures": self.tables, "cpu_times": self.cpu_times}
+        (directory / "samples.json").write_text(json.dumps(samples, indent=1))
         (directory / "figures.md").write_text(self.markdown())
-        if all(title in self.tables for title in CHARTED):
+        if all(title in self.tables for title in CHART_COLOURS):
             (directory / "throughput.svg").write_text(self.chart())
+
+
+def markdown_row(cells: list[str]) -> str:
+    return f"| {' | '.join(cells)} |"
 
 
 def ratio(row: dict[str, list[float]]) -> float:

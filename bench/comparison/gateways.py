@@ -14,7 +14,7 @@ from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from .against_hbase import FAMILY, MEMORY_GIB
+from .contest import MEMORY_GIB, Sizes, family
 from .figures import Figures
 from .servers import PEER, Hbase, Server, Widecol, cpu_seconds, run
 
@@ -123,14 +123,14 @@ def microseconds_a_row(call: Callable[[int], None], rows: int, processes: list[i
     return (sum(map(cpu_seconds, processes)) - before) * 1e6 / (calls * rows)
 
 
-def gateways(figures: Figures, directory: Path, seconds: int, rounds: int) -> None:
+def gateways(figures: Figures, directory: Path, sizes: Sizes) -> None:
     kinds: list[tuple[str, type[Thrift | Rest], int, list[str]]] = [
         ("Thrift", Thrift, 29090, ["thrift", "--framed"]),
         ("REST", Rest, 28080, ["rest"]),
     ]
     with Widecol(directory, MEMORY_GIB) as ours, Hbase(directory, MEMORY_GIB) as theirs, ExitStack() as stack:
         for server in [ours, theirs]:
-            server.create_table(f"{FAMILY}, DURABILITY => 'SYNC_WAL'", regions=1)
+            server.create_table(f"{family('NONE')}, DURABILITY => 'SYNC_WAL'", regions=1)
         for name, kind, port, arguments in kinds:
             stack.close()
             gateway = stack.enter_context(hbase_gateway(port, *arguments))
@@ -142,7 +142,7 @@ def gateways(figures: Figures, directory: Path, seconds: int, rounds: int) -> No
                 for first in range(0, ROWS, BATCH_ROWS):
                     client.put(first)
             for work, rows in [("get", 1), ("scan", SCAN_ROWS), ("put", BATCH_ROWS)]:
-                microseconds_a_row(getattr(sides[1][1], work), rows, [], WARMING_RUNS * seconds)
-                for server, client, processes in sides * rounds:
-                    cost = microseconds_a_row(getattr(client, work), rows, processes, seconds)
+                microseconds_a_row(getattr(sides[1][1], work), rows, [], WARMING_RUNS * sizes.seconds)
+                for server, client, processes in sides * sizes.rounds:
+                    cost = microseconds_a_row(getattr(client, work), rows, processes, sizes.seconds)
                     figures.add("The servers' CPU time, µs a row", f"{name}: {work}", server.name, cost)

@@ -8,12 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from .against_hbase import FAMILY, FIRST_WARMING_SECONDS, MEMORY_GIB
+from .against_hbase import loads, throughput
 from .clusters import HbaseOnHdfs, Process, WidecolCluster, wait_until
+from .contest import MEMORY_GIB, Contest, Pairing, Sizes, family
 from .figures import Figures
 from .servers import Report, Widecol
 
 PARTS = ["s3_latency", "s3_throughput", "s3_puts", "s3_outage", "s3_failover", "s3_regions", "s3_cold_get"]
+FAMILY = family("NONE")
 MODES = ["replicated", "storage"]
 TABLE = "Three nodes on object storage"
 SMALL_ROWS = ("-p", "fieldcount=1", "-p", "fieldlength=100")
@@ -32,9 +34,7 @@ class ObjectStorage:
     figures: Figures
     directory: Path
     minio: Process
-    records: int
-    seconds: int
-    rounds: int
+    sizes: Sizes
 
     def add(self, row: str, mode: str, value: float) -> None:
         print(f"{row}, {mode}: {value:,.3f}", flush=True)
@@ -44,43 +44,32 @@ class ObjectStorage:
         """The cluster and a single node on a local disk take turns."""
         for mode in MODES:
             with WidecolCluster(self.directory, mode) as cluster, Widecol(self.directory, MEMORY_GIB) as single:
-                for server in [cluster, single] * self.rounds:
+                for server in [cluster, single] * self.sizes.rounds:
                     server.create_table(FAMILY, regions=3)
-                    report = server.bench("load", "--records", 10**7, "--seconds", self.seconds, "--concurrency", 1)
+                    report = server.bench(
+                        "load", "--records", 10**7, "--seconds", self.sizes.seconds, "--concurrency", 1
+                    )
                     (insert,) = report["by_operation"].values()
                     self.figures.add("One write in flight, p50 in ms", mode, server.name, insert["p50_us"] / 1000)
 
     def s3_throughput(self) -> None:
-        """widecol syncs every write, and HBase none. HBase counts with the faster of its two clients."""
+        """widecol syncs every write, and HBase none."""
+        table = "With fsync, against HBase on three DataNodes without"
         with WidecolCluster(self.directory, "replicated") as ours, HbaseOnHdfs(self.directory, MEMORY_GIB) as theirs:
-            single = ("--hbase", theirs.address)
-            batched = (*single, "--batch", 100, "--concurrency", 400)
-            ways = [(ours, ()), (theirs, single), (theirs, batched)]
-            for phase in ["load", "a", "f"]:
-                work = ("load",) if phase == "load" else ("run", "--workload", phase, "--seconds", self.seconds)
-                if phase == "a":
-                    warming = ("run", "--workload", phase, "--seconds", FIRST_WARMING_SECONDS)
-                    theirs.bench(*warming, "--records", self.records, *batched)
-                for _ in range(self.rounds):
-                    rates = []
-                    for server, flags in ways:
-                        if phase == "load":
-                            server.create_table(FAMILY, regions=6)
-                        rates.append(server.bench(*work, "--records", self.records, *flags)["ops_per_second"])
-                        server.settle()
-                    print(f"{phase}: {rates}", flush=True)
-                    table = "With fsync, against HBase on three DataNodes without"
-                    self.figures.add(table, phase.capitalize(), ours.name, rates[0])
-                    self.figures.add(table, phase.capitalize(), theirs.name, max(rates[1:]))
+            contest = Contest(self.figures, ours, theirs, self.sizes, "NONE")
+            contest.regions = 6
+            pairings = [Pairing(table, contest.synced, contest.hbase_ways)]
+            loads(contest, pairings)
+            throughput(contest, pairings, "af")
 
     def s3_puts(self) -> None:
         for mode in MODES:
             with WidecolCluster(self.directory, mode) as cluster:
                 cluster.create_table(FAMILY, regions=6)
                 before = cluster.requests("put")
-                cluster.bench("load", "--records", 10**7, "--seconds", 3 * self.seconds, "--target", 500)
+                cluster.bench("load", "--records", 10**7, "--seconds", 3 * self.sizes.seconds, "--target", 500)
                 puts = cluster.requests("put") - before
-                self.add("PUTs a second, at 500 writes a second", mode, puts / (3 * self.seconds))
+                self.add("PUTs a second, at 500 writes a second", mode, puts / (3 * self.sizes.seconds))
 
     def s3_outage(self) -> None:
         """MinIO is frozen while workload A runs."""
@@ -138,7 +127,7 @@ class ObjectStorage:
             for _ in range(8):
                 cluster.bench("load", "--records", 10_000)
                 cluster.shell("flush 'usertable'")
-            for _ in range(self.rounds):
+            for _ in range(self.sizes.rounds):
                 for node in cluster.nodes:
                     node.kill()
                     shutil.rmtree(node.data / "cache")

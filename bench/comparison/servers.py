@@ -10,6 +10,8 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, Self
 
+from .figures import Throughput
+
 ROOT = Path(__file__).resolve().parents[2]
 RELEASE = ROOT / "target/release"
 PEER = ROOT / "tests/peers/peer"
@@ -42,6 +44,7 @@ class Server(ABC):
     def __init__(self, directory: Path, memory_gib: int) -> None:
         self.directory, self.memory_gib = directory / self.name, memory_gib
         self.address = f"127.0.0.1:{self.port}"
+        self.client_variables = {"WIDECOL_CONNECT": self.address}
         self.has_table = False
 
     @abstractmethod
@@ -55,7 +58,7 @@ class Server(ABC):
         began, self.process = time.monotonic(), self.launch()
         while True:
             try:
-                self.bench("load", "--hbase", self.address, "--table", "first", "--records", 1)
+                self.write_first_row()
                 self.seconds_to_first_write = time.monotonic() - began
                 return self
             except RuntimeError:
@@ -63,6 +66,9 @@ class Server(ABC):
                     self.__exit__()
                     raise
                 time.sleep((time.monotonic() - began) / 50)
+
+    def write_first_row(self) -> None:
+        self.bench("load", "--hbase", self.address, "--table", "first", "--records", 1)
 
     def __exit__(self, *_: object) -> None:
         self.process.kill()
@@ -78,9 +84,20 @@ class Server(ABC):
         self.has_table = True
 
     def bench(self, *arguments: object) -> Report:
-        connect = {"WIDECOL_CONNECT": self.address}
-        report: Report = json.loads(run(RELEASE / "widecol", "bench", *arguments, "--json", env=connect))
+        output = run(RELEASE / "widecol", "bench", *arguments, "--json", env=self.client_variables)
+        report: Report = json.loads(output)
         return report
+
+    def throughput(self, *arguments: object) -> Throughput:
+        """Runs a benchmark. The CPU time includes the flushes and compactions that the benchmark has made due."""
+        before = self.cpu_seconds()
+        report = self.bench(*arguments)
+        self.settle()
+        cpu_microseconds = (self.cpu_seconds() - before) * 1e6
+
+        is_whole_table = "rows_per_second" in report
+        rate = report["rows_per_second" if is_whole_table else "ops_per_second"]
+        return Throughput(rate, cpu_microseconds / (rate * report["seconds"]))
 
     def peer(self, *arguments: object, text: str = "") -> str:
         return run(PEER, *arguments, text=text, env={"ZK_PORT": str(self.port)})
@@ -107,11 +124,14 @@ class Widecol(Server):
     name, port = "widecol", 17020
 
     def launch(self) -> subprocess.Popen[bytes]:
-        flags = [f"--data={self.directory}", f"--listen={self.address}", f"--memory={self.memory_gib}GiB"]
-        return subprocess.Popen([RELEASE / "widecol", "server", *flags, "--log-level=warn"], stdout=subprocess.DEVNULL)
+        return subprocess.Popen([RELEASE / "widecol", "server", *self.flags()], stdout=subprocess.DEVNULL)
+
+    def flags(self) -> list[str]:
+        memory = f"--memory={self.memory_gib}GiB"
+        return [f"--data={self.directory}", f"--listen={self.address}", memory, "--log-level=warn"]
 
     def shell(self, script: str) -> None:
-        run(RELEASE / "widecol", "shell", "-n", "--connect", self.address, text=script)
+        run(RELEASE / "widecol", "shell", "-n", text=script, env=self.client_variables)
 
     def metric(self, name: str) -> float:
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -126,6 +146,27 @@ class Widecol(Server):
     def written_bytes(self) -> int:
         lines = Path(f"/proc/{self.process.pid}/io").read_text().splitlines()
         return next(int(line.split()[1]) for line in lines if line.startswith("write_bytes"))
+
+
+class SecureWidecol(Widecol):
+    """Requires TLS and a token."""
+
+    name, port = "widecol with TLS and tokens", 17022
+
+    def flags(self) -> list[str]:
+        certificate = self.directory / "certificate.pem"
+        key = self.directory / "key.pem"
+        users = self.directory / "users"
+        subject = ["-subj", "/CN=widecol", "-addext", "subjectAltName=IP:127.0.0.1"]
+        not_a_ca = ["-addext", "basicConstraints=critical,CA:FALSE"]
+        run("openssl", "req", "-x509", "-nodes", "-keyout", key, "-out", certificate, *subject, *not_a_ca)
+        token = run(RELEASE / "widecol", "add-user", "bench", "--superuser", "--users", users).strip()
+
+        self.client_variables |= {"WIDECOL_CA": str(certificate), "WIDECOL_TOKEN": token}
+        return [*super().flags(), f"--users={users}", f"--tls-cert={certificate}", f"--tls-key={key}"]
+
+    def write_first_row(self) -> None:
+        self.bench("load", "--table", "first", "--records", 1)
 
 
 class Hbase(Server):

@@ -5,6 +5,7 @@ import subprocess
 import time
 from pathlib import Path
 
+from .contest import Sizes
 from .figures import Figures
 from .servers import RELEASE, ROOT, Widecol, run
 
@@ -30,9 +31,9 @@ def write_rows(path: Path, rows: int) -> None:
             file.write(f"user{row * 11400714819323198485 % 2**64},{os.urandom(500).hex(',', 50)}\n")
 
 
-def transfers(figures: Figures, directory: Path, records: int) -> None:
+def transfers(figures: Figures, directory: Path, sizes: Sizes) -> None:
     source, create = directory / "rows.csv", ["--create", "--splits", "user14,user2,user6"]
-    for rows in [5 * records, records // 2]:
+    for rows in [5 * sizes.records, sizes.records // 2]:
         write_rows(source, rows)
         with Widecol(directory, SERVER_MEMORY_GIB) as server:
             commands: dict[str, list[object]] = {
@@ -48,21 +49,21 @@ def transfers(figures: Figures, directory: Path, records: int) -> None:
             figures.add("Peak resident MiB", "The server", f"{rows / 1e6:g} GB", server.memory_mib("VmHWM"))
 
 
-def aggregates(figures: Figures, directory: Path, records: int, rounds: int) -> None:
+def aggregates(figures: Figures, directory: Path, sizes: Sizes) -> None:
     source, script = directory / "short.csv", directory / "count.hbase"
     with source.open("w") as file:
-        file.writelines(["row_key,f:q\n", *(f"{row:08},{row % 1000}\n" for row in range(10 * records))])
+        file.writelines(["row_key,f:q\n", *(f"{row:08},{row % 1000}\n" for row in range(10 * sizes.records))])
     with Widecol(directory, SERVER_MEMORY_GIB) as server:
         timed(server, "import", "short", source, "--create", "--bulk")
         path = {"PATH": f"{RELEASE}:{os.environ['PATH']}", "WIDECOL_CONNECT": server.address}
         run("env", "-C", directory, ROOT / "examples/temperatures/run", env=path)
         for name, line in [
-            (f"`count` of {10 * records:,} short rows in one region", "count 'short'"),
+            (f"`count` of {10 * sizes.records:,} short rows in one region", "count 'short'"),
             ("Their sum, as decimal text", "aggregate 'short', 'f:q'"),
             (
                 "The example's monthly means",
                 "aggregate 'temperatures', 't:kelvin', GROUP_FIELDS => 3, SEPARATOR => '#'",
             ),
-        ] * rounds:
+        ] * sizes.rounds:
             script.write_text(line)
             figures.add("In the shell", name, "Seconds", timed(server, "shell", "-n", script)[0])

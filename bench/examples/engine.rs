@@ -12,16 +12,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use futures::future::try_join_all;
 use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 use tokio::runtime::{Builder, Handle};
 use widecol_engine::{
-    CompactionKind, Engine, Liveness, Metrics, Opening, Read, Region, Settings, Wal, WalMode,
-    open_regions,
+    CompactionKind, Engine, Liveness, Metrics, MutateOutcome, Opening, Read, Region, Settings, Wal,
+    WalMode, open_regions,
 };
-use widecol_memory::{Budget, Limits};
+use widecol_memory::{Budget, Limits, Pool};
 use widecol_proto::packed;
 use widecol_proto::v1::{
     FamilySchema, GetRequest, KeyRange, MutateRequest, ScanRequest, Step, TableSchema,
@@ -167,19 +166,25 @@ async fn fill(region: &Arc<Region>, rows: u64) -> Result<()> {
             value: text.slice(start..start + VALUE_BYTES),
             ..Step::default()
         };
-        let request = MutateRequest {
+        MutateRequest {
             row: key(number),
             steps: vec![step],
             ..MutateRequest::default()
-        };
-        async move { region.mutate(&request).await }
+        }
     };
 
+    let reply_memory = Pool::new(0);
     let began = Instant::now();
     let mut flushing = tokio::spawn(async { Ok(()) });
     let mut compacting = tokio::spawn(async { Ok(()) });
     for numbers in order.chunks(PUTS_PER_WAL_WRITE) {
-        try_join_all(numbers.iter().map(&mut put)).await?;
+        let puts = Vec::from_iter(numbers.iter().map(&mut put));
+        for outcome in region
+            .mutate_many(&Vec::from_iter(&puts), &reply_memory)
+            .await
+        {
+            ensure!(matches!(outcome, MutateOutcome::Done(Ok(_))), "{outcome:?}");
+        }
 
         // While a flush runs, the writes go on until the memstore has twice the flush size.
         let max_memstore_bytes = if flushing.is_finished() {
