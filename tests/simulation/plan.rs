@@ -207,6 +207,6 @@ pub fn draw_family_attributes(random: &mut StdRng, family: FamilySchema) -> Fami
             &[Compression::None, Compression::Lz4, Compression::Zstd],
         ))
         .with_block_size(pick(random, &[1024, 65536]))
-        .with_bloom_filter(random.random())
+        .with_attribute("BLOOMFILTER", pick(random, &["NONE", "ROW", "ROWCOL"]))
         .with_block_cache(random.random())
 }

@@ -345,7 +345,7 @@ mod tests {
             ttl_seconds: Some(2),
             compression: schema::Compression::Lz4,
             block_bytes: 2048,
-            bloom_filter: false,
+            bloom_filter: schema::BloomType::None,
             block_cache: false,
         };
         assert_eq!(FamilySettings::of(&table.families[0]).unwrap(), expected);

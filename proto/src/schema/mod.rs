@@ -19,4 +19,6 @@ pub use names::{
     DEFAULT_NAMESPACE, SYSTEM_NAMESPACE, check_family_name, check_namespace_name, check_table_name,
     plain_table_name, split_table_name,
 };
-pub use settings::{Compression, FamilySettings, KeepDeleted, TableSettings, substitute_codec};
+pub use settings::{
+    BloomType, Compression, FamilySettings, KeepDeleted, TableSettings, substitute_codec,
+};

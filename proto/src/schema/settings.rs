@@ -40,6 +40,15 @@ impl TableSettings {
     }
 }
 
+/// What the Bloom filters of an HFile can rule out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BloomType {
+    None,
+    Row,
+    /// Rows, and also the columns of a row.
+    RowColumn,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Compression {
     None,
@@ -103,7 +112,7 @@ pub struct FamilySettings {
     pub ttl_seconds: Option<u64>,
     pub compression: Compression,
     pub block_bytes: usize,
-    pub bloom_filter: bool,
+    pub bloom_filter: BloomType,
     pub block_cache: bool,
 }
 
@@ -129,6 +138,11 @@ impl FamilySettings {
             "TTL" => KeepDeleted::UntilTtl,
             _ => KeepDeleted::No,
         };
+        let bloom_filter = match attributes.word("BLOOMFILTER")? {
+            "NONE" => BloomType::None,
+            "ROWCOL" => BloomType::RowColumn,
+            _ => BloomType::Row,
+        };
         Ok(Self {
             versions: versions as u32,
             min_versions: min_versions as u32,
@@ -138,7 +152,7 @@ impl FamilySettings {
             ttl_seconds,
             compression: Compression::for_codec(attributes.word("COMPRESSION")?),
             block_bytes: attributes.number("BLOCKSIZE")? as usize,
-            bloom_filter: attributes.word("BLOOMFILTER")? != "NONE",
+            bloom_filter,
             block_cache: attributes.flag("BLOCKCACHE")?,
         })
     }

@@ -5,6 +5,7 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use widecol_proto::Result;
 use widecol_proto::schema::FamilySettings;
@@ -48,6 +49,9 @@ pub struct Store {
     pub frozen: Option<Arc<MemStore>>,
     /// Oldest first.
     pub files: Vec<Arc<HFile>>,
+    /// How many dead cells reads have had to pass since the last major compaction. All views of the
+    /// store share the counter.
+    pub dead_cells_read: Arc<AtomicU64>,
 }
 
 impl View {
@@ -142,6 +146,7 @@ impl Store {
             active: None,
             frozen: None,
             files: Vec::new(),
+            dead_cells_read: Arc::default(),
         }
     }
 

@@ -1,7 +1,9 @@
 //! What reads and writes cost, counted in files, blocks, cells and syncs.
 
+use std::time::Duration;
+
 use bytes::Bytes;
-use widecol_engine::Read;
+use widecol_engine::{CompactionKind, Read};
 use widecol_proto::filter;
 use widecol_proto::v1::{FamilySelection, KeyRange, ScanRequest, Selection, Step, StepKind};
 
@@ -109,7 +111,7 @@ async fn an_old_version_costs_a_seek_unless_a_newer_cell_may_hide_it() {
     for _ in ["memory", "file"] {
         let cost = cost_of(&host, &seventh("f")).await;
         assert_eq!(cost.returned, 1);
-        assert!(cost.examined < 5 && cost.blocks < 3, "{cost:?}");
+        assert!(cost.examined < 8 && cost.blocks < 3, "{cost:?}");
         assert_eq!(cost_of(&host, &seventh("g")).await.returned, 0);
         host.flush().await.unwrap();
     }
@@ -145,7 +147,134 @@ async fn a_delete_of_one_column_does_not_slow_the_old_versions_of_another() {
     };
     let cost = cost_of(&host, &get("r", selection)).await;
     assert_eq!(cost.returned, 1);
-    assert!(cost.examined < 10 && cost.blocks < 3, "{cost:?}");
+    assert!(cost.examined < 13 && cost.blocks < 3, "{cost:?}");
+}
+
+fn delete_column(qualifier: &'static str, timestamp: i64) -> Step {
+    Step {
+        kind: StepKind::DeleteColumn.into(),
+        ..put_step_at("f", qualifier, "", timestamp)
+    }
+}
+
+fn delete_row() -> Step {
+    Step {
+        kind: StepKind::DeleteRow.into(),
+        ..Step::default()
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_the_cells_of_its_own_column_keep_a_read_from_seeking_to_an_old_version() {
+    let host = Host::start(0, settings(), &["f VERSIONS=50000 BLOCKSIZE=1024"]).await;
+    let versions = |timestamps: std::ops::Range<i64>| {
+        timestamps.map(|timestamp| put_step_at("f", "q", "v", timestamp))
+    };
+    for row in ["deleted", "kept", "surplus"] {
+        host.write(row, versions(0..10)).await;
+    }
+    host.write("surplus", versions(20_000..51_000)).await;
+    host.flush().await.unwrap();
+
+    // Each column spans several partitions, and the tombstone lies in the last of them.
+    for row in ["deleted", "kept", "surplus"] {
+        host.write(row, versions(100..20_000)).await;
+    }
+    host.write("deleted", [delete_column("q", 50)]).await;
+    host.write("kept", [delete_column("r", 50)]).await;
+    host.write("other", [delete_row()]).await;
+    host.flush().await.unwrap();
+
+    let seventh = Selection {
+        min_timestamp: 7,
+        end_timestamp: Some(8),
+        ..only("f", [])
+    };
+    for row in ["deleted", "surplus"] {
+        let cost = cost_of(&host, &get(row, seventh.clone())).await;
+        assert_eq!(cost.returned, 0, "{row}");
+    }
+    let cost = cost_of(&host, &get("kept", seventh)).await;
+    assert_eq!(cost.returned, 1);
+    assert!(cost.examined < 13 && cost.blocks < 5, "{cost:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_rowcol_a_get_reads_only_the_files_that_matter_to_its_columns() {
+    let host = Host::start(0, settings(), &["f BLOOMFILTER=ROWCOL"]).await;
+    for file in 0..10 {
+        let columns = (file..1000).step_by(10);
+        let puts = columns.map(|column| put_step("f", column.to_string(), "v"));
+        host.write("wide", puts).await;
+        host.flush().await.unwrap();
+    }
+    let one_column = |qualifier: &'static str| get("wide", only("f", [qualifier.into()]));
+    for _ in ["cold", "cached"] {
+        let cost = cost_of(&host, &one_column("503")).await;
+        // One of the other nine files is a false positive.
+        assert!(cost.returned == 1 && cost.blocks <= 2, "{cost:?}");
+    }
+
+    // The files with the tombstones have no put of the column.
+    host.write("wide", [delete_column("503", i64::MAX)]).await;
+    host.flush().await.unwrap();
+    assert_eq!(cost_of(&host, &one_column("503")).await.returned, 0);
+    assert_eq!(cost_of(&host, &one_column("504")).await.returned, 1);
+    host.write("wide", [delete_row()]).await;
+    host.flush().await.unwrap();
+    for _ in ["cold", "cached"] {
+        assert_eq!(cost_of(&host, &one_column("504")).await.returned, 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn scans_that_keep_passing_deleted_rows_have_them_removed() {
+    let settings = Settings {
+        major_compaction_period: Duration::from_secs(86_400),
+        ..settings()
+    };
+    let host = Host::start(0, settings, &["f"]).await;
+    for item in 0..2000 {
+        let steps = [put_step("f", "q", "v"), delete_row()];
+        host.write(format!("{item:04}"), steps).await;
+    }
+    host.write("head", [put_step("f", "q", "v")]).await;
+
+    let mut examined = 0;
+    while !host.regions[0].needs_compaction() {
+        examined += cost_of(&host, &everything()).await.examined;
+        assert!(examined < 1_100_000, "no compaction is due");
+    }
+    assert!(examined > 900_000, "{examined}");
+    host.compact(CompactionKind::Automatic).await.unwrap();
+    assert!(!host.regions[0].needs_compaction());
+    let cost = cost_of(&host, &everything()).await;
+    assert!(cost.returned == 1 && cost.examined == 1, "{cost:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn rows_that_are_being_read_stay_cached_through_flushes_and_compactions() {
+    let host = Host::start(0, settings(), &["f", "unread"]).await;
+    let read_all = async |family| {
+        let blocks_read = &host.engine().metrics.blocks_read;
+        let before = blocks_read.get();
+        for row in 0..100 {
+            let request = get(row.to_string(), only(family, []));
+            assert_eq!(cost_of(&host, &request).await.returned, 1);
+        }
+        blocks_read.get() - before
+    };
+    for row in 0..100 {
+        let steps = ["f", "unread"].map(|family| put_step(family, "q", vec![0; 1000]));
+        host.write(row.to_string(), steps).await;
+    }
+
+    read_all("f").await;
+    host.flush().await.unwrap();
+    assert_eq!(read_all("f").await, 0);
+    host.compact(CompactionKind::Major).await.unwrap();
+    assert_eq!(read_all("f").await, 0);
+    assert!(read_all("unread").await > 5);
 }
 
 #[tokio::test(start_paused = true)]

@@ -332,6 +332,28 @@ async fn rows_across_blocks_agree_with_the_model_when_memory_is_scarce() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn families_with_column_bloom_filters_agree_with_the_model() {
+    for (columns, block_cache_bytes) in [(2, 0), (12, 0), (12, 1 << 20)] {
+        let families = [
+            "f VERSIONS=99 BLOCKSIZE=1024 BLOOMFILTER=ROWCOL",
+            "g VERSIONS=6 BLOOMFILTER=ROWCOL KEEP_DELETED_CELLS=TRUE",
+        ];
+        let settings = Settings {
+            block_cache_bytes,
+            ..settings()
+        };
+        check(Configuration {
+            families,
+            settings,
+            rows: 2,
+            columns,
+            max_value_bytes: 1500,
+        })
+        .await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn many_rows_across_index_partitions_agree_with_the_model() {
     let families = [
         "f VERSIONS=3 BLOCKSIZE=1024",

@@ -158,6 +158,24 @@ async fn files_are_merged_early_if_they_overwrite_rows_but_not_if_they_add_rows(
 }
 
 #[tokio::test(start_paused = true)]
+async fn new_columns_and_new_versions_of_old_rows_cause_no_early_merge() {
+    for (qualifiers, files) in [(["a", "b", "c"], [1, 2, 3]), (["a", "a", "a"], [1, 2, 1])] {
+        let host = Host::start(0, settings(), &["f COMPRESSION=NONE VERSIONS=2"]).await;
+        for (qualifier, expected_files) in qualifiers.into_iter().zip(files) {
+            for row in 0..100 {
+                let put = put_step("f", qualifier, vec![0; 100 << 10]);
+                host.write(format!("{row:03}"), [put]).await;
+            }
+            host.flush().await.unwrap();
+            sleep(Duration::from_secs(1)).await;
+            settle(&host).await;
+            let files = host.regions[0].load().files;
+            assert_eq!(files, expected_files, "{qualifiers:?}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_merge_that_the_disk_cannot_take_makes_way_for_a_smaller_one() {
     let host = Host::start(0, settings(), &["f COMPRESSION=NONE VERSIONS=1"]).await;
     for rows in [0..300, 0..30, 30..60, 60..90, 90..120] {

@@ -1,10 +1,12 @@
-//! The Bloom filter over the rows of one index partition.
+//! The Bloom filter of one index partition.
 
 use std::hash::{Hash, Hasher};
 
 use bloomfilter::Bloom;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::Malformed;
+use crate::cell::RowSection;
 
 const FALSE_POSITIVE_RATE: f64 = 0.01;
 /// A filter that claims more hash functions is malformed. `FALSE_POSITIVE_RATE` needs 7.
@@ -12,34 +14,54 @@ const MAX_HASHES: u32 = 32;
 /// The two halves must differ, or the filter's two hash functions coincide.
 const SEED: &[u8; 32] = b"widecol bloom k0/filter seed k1.";
 
-/// The hash of a row key, which is what a filter stores.
-#[derive(Clone, Copy)]
-pub struct RowHash(u64);
+/// The hash of something that a partition has, which is what a filter stores.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct BloomKey(u64);
 
-impl RowHash {
-    pub fn of(row: &[u8]) -> Self {
-        Self(xxhash_rust::xxh3::xxh3_64(row))
+impl BloomKey {
+    /// The partition has a cell of this row.
+    pub fn row(row: &[u8]) -> Self {
+        Self(xxh3_64(row))
+    }
+
+    /// This section of the row begins in the partition.
+    pub fn section(row: &[u8], section: RowSection) -> Self {
+        match section {
+            RowSection::Column(qualifier) => Self::within_row(row, 1, qualifier),
+            RowSection::FamilyTombstones | RowSection::End => Self::within_row(row, 2, &[]),
+        }
+    }
+
+    /// The partition has a tombstone in this column.
+    pub fn tombstone(row: &[u8], qualifier: &[u8]) -> Self {
+        Self::within_row(row, 3, qualifier)
+    }
+
+    /// `tag` keeps the kinds of key apart. Its values are part of the file format.
+    fn within_row(row: &[u8], tag: u64, qualifier: &[u8]) -> Self {
+        let seed = xxh3_64(row).wrapping_add(tag);
+        Self(xxh3_64_with_seed(qualifier, seed))
     }
 }
 
 /// Explicit bytes, because what a derived `Hash` feeds a hasher may differ between platforms and
 /// Rust releases.
-impl Hash for RowHash {
+impl Hash for BloomKey {
     fn hash<H: Hasher>(&self, state: &mut H) {
         state.write(&self.0.to_le_bytes());
     }
 }
 
-pub struct BloomFilter(Bloom<RowHash>);
+pub struct BloomFilter(Bloom<BloomKey>);
 
 impl BloomFilter {
-    pub fn encode(rows: &[RowHash]) -> Vec<u8> {
+    pub fn encode(keys: &[BloomKey]) -> Vec<u8> {
         // A filter of a few bits would pass far more than its share.
         let mut bloom =
-            Bloom::new_for_fp_rate_with_seed(rows.len().max(64), FALSE_POSITIVE_RATE, SEED)
+            Bloom::new_for_fp_rate_with_seed(keys.len().max(64), FALSE_POSITIVE_RATE, SEED)
                 .expect("the size is positive and small");
-        for row in rows {
-            bloom.set(row);
+        for key in keys {
+            bloom.set(key);
         }
         bloom.into_bytes()
     }
@@ -54,8 +76,8 @@ impl BloomFilter {
         Ok(Self(bloom))
     }
 
-    pub fn may_contain(&self, row: RowHash) -> bool {
-        self.0.check(&row)
+    pub fn may_contain(&self, key: BloomKey) -> bool {
+        self.0.check(&key)
     }
 
     pub fn size_bytes(&self) -> usize {
@@ -68,8 +90,23 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_keys_within_a_row_are_stable() {
+        let keys = [
+            BloomKey::section(b"r", RowSection::Column(b"q")),
+            BloomKey::section(b"r", RowSection::FamilyTombstones),
+            BloomKey::tombstone(b"r", b"q"),
+        ];
+        let expected = [
+            17_592_801_504_339_800_529,
+            569_325_317_849_397_917,
+            6_940_553_667_035_981_652,
+        ];
+        assert_eq!(keys.map(|key| key.0), expected);
+    }
+
+    #[test]
     fn the_filter_has_stable_bytes_and_passes_about_one_absent_row_in_a_hundred() {
-        let row = |number: u32| RowHash::of(&number.to_be_bytes());
+        let row = |number: u32| BloomKey::row(&number.to_be_bytes());
         let bytes = BloomFilter::encode(&(0..5000).map(row).collect::<Vec<_>>());
         // If a library upgrade changes this, stored filters would deny rows that exist.
         assert_eq!(crc32fast::hash(&bytes), 2_168_521_932);

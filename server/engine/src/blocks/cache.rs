@@ -108,6 +108,38 @@ impl BlockCache {
         self.partitions.get(&(file, offset))
     }
 
+    /// Caches a block that is being written.
+    pub fn add_block(&self, file: HFileName, offset: u64, block: Block) {
+        self.blocks.insert((file, offset), block);
+    }
+
+    /// Caches a partition that is being written.
+    pub fn add_partition(&self, file: HFileName, offset: u64, partition: Partition) {
+        self.partitions.insert((file, offset), Arc::new(partition));
+        self.divide_capacity();
+    }
+
+    /// How many stored bytes of a file are cached, among the blocks that the partitions at these
+    /// offsets list. Asking does not count as a use of those blocks.
+    pub fn cached_bytes(
+        &self,
+        file: HFileName,
+        partition_offsets: impl Iterator<Item = u64>,
+    ) -> u64 {
+        let mut bytes = 0;
+        for offset in partition_offsets {
+            let Some(partition) = self.partitions.peek(&(file, offset)) else {
+                continue;
+            };
+            for block in &partition.index.references {
+                if self.blocks.contains_key(&(file, block.extent.offset)) {
+                    bytes += block.extent.length;
+                }
+            }
+        }
+        bytes
+    }
+
     /// Runs `fetch` and caches its result, unless the block is cached or is being fetched already.
     pub async fn block_or_fetch(
         &self,

@@ -9,7 +9,7 @@ use widecol_proto::varint::{self, Reader};
 
 use super::Malformed;
 use super::block::{Block, FileKey, WeakBlock};
-use super::bloom::{BloomFilter, RowHash};
+use super::bloom::{BloomFilter, BloomKey};
 use super::frame::Extent;
 use crate::prefetch;
 
@@ -68,6 +68,18 @@ pub struct PartitionRef {
     pub index: Extent,
     /// Its length is zero if the column family has no Bloom filter.
     pub bloom: Extent,
+    /// This is `None` in a file of widecol 0.1, whose Bloom filters have only rows.
+    pub columns: Option<ColumnFacts>,
+}
+
+/// What is known of the columns in a partition. The partition's Bloom filter then also has a
+/// [`BloomKey::tombstone`] for each column with a tombstone.
+#[derive(Clone, Copy)]
+pub struct ColumnFacts {
+    /// The most puts that one column of one row has in the partition.
+    pub most_versions: u64,
+    /// Whether the Bloom filter has a [`BloomKey::section`] for each section.
+    pub has_section_keys: bool,
 }
 
 /// The value of a partition's entry.
@@ -85,22 +97,38 @@ pub trait Reference: Sized {
 
 impl Reference for PartitionRef {
     fn encode(&self) -> Vec<u8> {
-        encode_numbers([
+        let mut bytes = encode_numbers([
             self.index.offset,
             self.index.length,
             self.bloom.offset,
             self.bloom.length,
-        ])
+        ]);
+        // widecol 0.1 ignores these further numbers, so it can still read the file.
+        if let Some(columns) = self.columns {
+            varint::put(&mut bytes, columns.most_versions);
+            varint::put(&mut bytes, columns.has_section_keys.into());
+        }
+        bytes
     }
 
     fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
-        let [offset, length, bloom_offset, bloom_length] = decode_numbers(bytes)?;
+        let mut reader = Reader::new(bytes, 0);
+        let [offset, length, bloom_offset, bloom_length] = decode_numbers(&mut reader)?;
+        let mut columns = None;
+        if !reader.is_at_end() {
+            let [most_versions, has_section_keys] = decode_numbers(&mut reader)?;
+            columns = Some(ColumnFacts {
+                most_versions,
+                has_section_keys: has_section_keys != 0,
+            });
+        }
         Ok(Self {
             index: Extent { offset, length },
             bloom: Extent {
                 offset: bloom_offset,
                 length: bloom_length,
             },
+            columns,
         })
     }
 }
@@ -111,7 +139,7 @@ impl Reference for BlockRef {
     }
 
     fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
-        let [offset, length, ends_row] = decode_numbers(bytes)?;
+        let [offset, length, ends_row] = decode_numbers(&mut Reader::new(bytes, 0))?;
         Ok(Self {
             extent: Extent { offset, length },
             ends_row: ends_row != 0,
@@ -127,8 +155,7 @@ fn encode_numbers<const N: usize>(numbers: [u64; N]) -> Vec<u8> {
     bytes
 }
 
-fn decode_numbers<const N: usize>(bytes: &[u8]) -> Result<[u64; N], Malformed> {
-    let mut reader = Reader::new(bytes, 0);
+fn decode_numbers<const N: usize>(reader: &mut Reader) -> Result<[u64; N], Malformed> {
     let mut numbers = [0; N];
     for number in &mut numbers {
         *number = reader.number().ok_or(Malformed)?;
@@ -248,7 +275,7 @@ fn fingerprint(bytes: &[u8]) -> u64 {
     u64::from_be_bytes(padded)
 }
 
-/// The index of a run of data blocks, and the filter over their rows.
+/// The index of a run of data blocks, and their Bloom filter.
 pub struct Partition {
     pub index: BlockIndex<BlockRef>,
     pub bloom: Option<BloomFilter>,
@@ -266,12 +293,12 @@ impl Partition {
         }
     }
 
-    /// Returns `false` only if the Bloom filter proves that the partition does not hold `row`.
+    /// Returns `false` only if the Bloom filter proves that the partition does not have `key`.
     #[inline]
-    pub fn may_contain(&self, row: &[u8]) -> bool {
+    pub fn may_contain(&self, key: BloomKey) -> bool {
         self.bloom
             .as_ref()
-            .is_none_or(|bloom| bloom.may_contain(RowHash::of(row)))
+            .is_none_or(|bloom| bloom.may_contain(key))
     }
 
     pub fn size_bytes(&self) -> usize {

@@ -2,14 +2,17 @@
 //! adds what only an open region knows: its range tombstones, and which files are damaged.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use widecol_proto::Result;
-use widecol_proto::schema::FamilySettings;
+use widecol_proto::schema::{BloomType, FamilySettings};
 use widecol_storage::manifest::StoredFile;
 
 use super::expiry::Expiry;
-use super::policy::{Choice, CompactionKind, choose, choose_around_damage, is_much_overwritten};
+use super::policy::{
+    Choice, CompactionKind, ObservedWaste, choose, choose_around_damage, is_much_overwritten,
+};
 use super::rewrite::BLOCK_COPIES;
 use crate::hfile::HFile;
 use crate::range_tombstones::{RangeTombstones, VisibleRangeTombstones};
@@ -20,6 +23,8 @@ use crate::view::{Store, View};
 const TOMBSTONE_BYTES_TO_SWEEP: usize = 256 << 10;
 /// Files are also swept when range tombstones hide one byte in this many of the region.
 const HIDDEN_SHARE_TO_SWEEP: u64 = 8;
+/// The output goes into the block cache if one byte in this many of the inputs is there.
+const CACHED_SHARE_TO_FILL: u64 = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum DiskSpace {
@@ -80,6 +85,18 @@ impl CompactionPlan {
         input_times.fold(now_ms, i64::min)
     }
 
+    /// Whether reads would miss the inputs' blocks, so that the output should replace them in the
+    /// block cache.
+    pub fn should_fill_cache(&self) -> bool {
+        let mut cached_bytes = 0;
+        let mut stored_bytes = 0;
+        for file in &self.inputs {
+            cached_bytes += file.cached_bytes();
+            stored_bytes += file.stored.share_bytes;
+        }
+        cached_bytes * CACHED_SHARE_TO_FILL >= stored_bytes
+    }
+
     /// The most memory that the compaction holds: a block of each input, and the block it writes.
     pub fn working_bytes(&self) -> u64 {
         let block_sizes = self
@@ -134,13 +151,11 @@ pub fn choose_in_store(
         let is_damaged = |index: usize| store.files[index].is_damaged();
         choose_around_damage(&files, is_damaged, kind, expiry)
     } else {
-        choose(
-            &files,
-            kind,
-            expiry,
-            major_period,
-            may_be_much_overwritten(store),
-        )
+        let waste = ObservedWaste {
+            is_much_overwritten: may_be_much_overwritten(store),
+            dead_cells_read: store.dead_cells_read.load(Ordering::Relaxed),
+        };
+        choose(&files, kind, expiry, major_period, waste)
     };
     if choice.is_some() || !is_sweep_due(view) {
         return choice;
@@ -157,7 +172,8 @@ pub fn choose_in_store(
 /// filters, so a store without them never counts as much overwritten.
 pub fn may_be_much_overwritten(store: &Store) -> bool {
     let overwriting = |index: usize| store.files[index].overwriting().unwrap_or(1.0);
-    store.settings.bloom_filter && is_much_overwritten(&descriptions(store), overwriting)
+    store.settings.bloom_filter != BloomType::None
+        && is_much_overwritten(&descriptions(store), overwriting)
 }
 
 fn descriptions(store: &Store) -> Vec<&StoredFile> {

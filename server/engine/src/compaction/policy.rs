@@ -22,6 +22,11 @@ const MANY_TOMBSTONES: u64 = 10_000;
 /// One tombstone is assumed to hide a row of this many cells.
 const PUTS_PER_TOMBSTONE: u64 = 16;
 const MIN_OVERWRITTEN_BYTES: u64 = 8 << 20;
+/// Passing this many dead cells costs reads a few tenths of a second, which is far more than a
+/// flush and a compaction of a small store cost.
+const MANY_DEAD_CELLS_READ: u64 = 1_000_000;
+/// Passing one dead cell is at least as much work as rewriting this many bytes.
+const BYTES_PER_DEAD_CELL: u64 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CompactionKind {
@@ -49,24 +54,34 @@ impl Choice {
     }
 }
 
-/// `files` are oldest first.
+/// What has been seen of a store's dead cells, beyond what the summaries of its files say.
+#[derive(Clone, Copy, Default)]
+pub struct ObservedWaste {
+    pub is_much_overwritten: bool,
+    pub dead_cells_read: u64,
+}
+
+/// `files` are oldest first. A major compaction also takes in the memstores, so it may be chosen
+/// when there is no file.
 pub fn choose(
     files: &[&StoredFile],
     kind: CompactionKind,
     expiry: Expiry,
     major_period: Duration,
-    is_much_overwritten: bool,
+    waste: ObservedWaste,
 ) -> Option<Choice> {
     let is_major = match kind {
         CompactionKind::Major => !files.is_empty(),
         CompactionKind::Minor => false,
         CompactionKind::Automatic => {
+            let may_drop_tombstones = !major_period.is_zero() && !expiry.keeps_deleted;
+            let are_reads_slow = is_much_deleted(files) || costs_more_than_a_major(waste, files);
             expiry.calls_for_major(files)
                 || is_major_due(files, expiry, major_period)
-                || (!major_period.is_zero() && !expiry.keeps_deleted && is_much_deleted(files))
+                || (may_drop_tombstones && are_reads_slow)
         }
     };
-    if is_major || is_much_overwritten {
+    if is_major || waste.is_much_overwritten {
         return Some(Choice {
             files: 0..files.len(),
             is_major,
@@ -162,8 +177,14 @@ fn is_much_deleted(files: &[&StoredFile]) -> bool {
     tombstones >= MANY_TOMBSTONES as f64 && tombstones >= puts / PUTS_PER_TOMBSTONE as f64
 }
 
+/// Whether reads have spent more work on dead cells than removing those cells would take. This
+/// happens in a queue, where each scan passes all items that have been deleted so far.
+fn costs_more_than_a_major(waste: ObservedWaste, files: &[&StoredFile]) -> bool {
+    waste.dead_cells_read >= MANY_DEAD_CELLS_READ.max(total_bytes(files) / BYTES_PER_DEAD_CELL)
+}
+
 /// Whether a merge of all files may free a quarter of them, which keeps a store under 1.5 times the
-/// size of its live cells. `overwriting` is the share of a file's rows that older files have too.
+/// size of its live cells. `overwriting` is the share of a file that makes older cells obsolete.
 pub fn is_much_overwritten(files: &[&StoredFile], overwriting: impl Fn(usize) -> f64) -> bool {
     let bytes: f64 = (1..files.len())
         .map(|index| files[index].share_bytes as f64 * overwriting(index))
@@ -239,8 +260,14 @@ mod tests {
             now_ms,
         );
         let period = if now_ms < TTL_MS { DAY } else { Duration::ZERO };
-        choose(&Vec::from_iter(files), kind, expiry, period, false)
-            .map(|choice| (choice.files, choice.is_major))
+        choose(
+            &Vec::from_iter(files),
+            kind,
+            expiry,
+            period,
+            ObservedWaste::default(),
+        )
+        .map(|choice| (choice.files, choice.is_major))
     }
 
     fn automatic(megabytes: &[u64]) -> Option<Range<usize>> {

@@ -35,6 +35,8 @@ pub struct Rewrite<'a> {
     /// A major rewrite drops tombstones. Its sources must include every older cell of the store.
     pub is_major: bool,
     pub is_paced: bool,
+    /// Whether the new blocks go into the block cache, if the column family allows that.
+    pub fills_cache: bool,
     pub restamper: Option<&'a mut Restamper>,
 }
 
@@ -138,7 +140,11 @@ impl Rewrite<'_> {
             },
             ..FileSummary::default()
         };
-        Ok(HFileWriter::new(upload, self.settings, origin))
+        let mut writer = HFileWriter::new(upload, self.settings, origin);
+        if self.fills_cache && self.settings.block_cache {
+            writer.fill_cache(self.engine.cache.clone(), self.name);
+        }
+        Ok(writer)
     }
 
     async fn write_pending(&self, writer: &mut HFileWriter) -> Result<()> {

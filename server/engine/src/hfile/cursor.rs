@@ -7,14 +7,17 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use widecol_proto::Result;
 
-use super::lookup::{BlockPosition, RowLocation};
+use super::columns::Columns;
+use super::lookup::{BlockPosition, Lookup, RowLocation};
 use super::reader::HFile;
 use crate::blocks::Malformed;
 use crate::blocks::block::{Block, BlockCursor, FileKey};
+use crate::blocks::bloom::BloomKey;
 use crate::blocks::index::{BlockRef, Partition};
-use crate::cell::{Cell, Position, Sequence};
+use crate::cell::{Cell, CellCounts, Position, Sequence};
 use crate::read_memory::{BlockSlot, ReadMemory};
 
 /// A nearby target is cheaper to walk to than to search for.
@@ -25,6 +28,8 @@ pub struct FileCursor {
     sequence_base: Sequence,
     fill_cache: bool,
     slot: BlockSlot,
+    /// If this is set, a row counts as absent when the Bloom filters rule out these columns.
+    only_columns: Option<Columns>,
     /// The partition that was used last, with its ordinal.
     partition: Option<(usize, Arc<Partition>)>,
     block: Option<LoadedBlock>,
@@ -56,6 +61,7 @@ impl FileCursor {
             file,
             fill_cache,
             slot: BlockSlot::default(),
+            only_columns: None,
             partition: None,
             block: None,
             state: State::Exhausted,
@@ -65,6 +71,12 @@ impl FileCursor {
     /// Makes the cursor reserve its blocks in `memory`. A move fails with `Busy` if it cannot.
     pub fn within(mut self, memory: &ReadMemory) -> Self {
         self.slot = BlockSlot::new(memory);
+        self
+    }
+
+    /// Lets a search for a single row pass over this file if the file has none of `columns`.
+    pub fn for_columns(mut self, columns: Option<Columns>) -> Self {
+        self.only_columns = columns;
         self
     }
 
@@ -107,14 +119,36 @@ impl FileCursor {
         Ok(())
     }
 
-    /// Asks the Bloom filter. `false` means that the file does not hold `row`.
+    /// Finds many rows in the block cache, without moving the cursor.
+    pub fn look_up(&self, rows: &[&Bytes]) -> Vec<Lookup> {
+        self.file.look_up(rows, self.only_columns.as_deref())
+    }
+
+    /// Asks the Bloom filters. `false` means that the file has nothing of interest in `row`.
     pub async fn may_contain(&mut self, row: &[u8]) -> Result<bool> {
         let Some(ordinal) = self.find_partition((row, Position::ROW_START)).await? else {
             return Ok(false);
         };
         let partition = self.load_partition(ordinal).await?;
         partition.index.prefetch_pivots();
-        Ok(partition.may_contain(row))
+        if !partition.may_contain(BloomKey::row(row)) {
+            return Ok(false);
+        }
+        let Some(columns) = &self.only_columns else {
+            return Ok(true);
+        };
+        Box::pin(
+            self.file
+                .may_contain_columns(row, columns, &self.slot.memory),
+        )
+        .await
+    }
+
+    /// See [`HFile::column_bound`].
+    pub async fn column_bound(&self, row: &[u8], qualifier: &[u8]) -> Result<CellCounts> {
+        self.file
+            .column_bound(row, qualifier, &self.slot.memory)
+            .await
     }
 
     /// Moves to the first row at or after `row`, unless the Bloom filter rules `row` out. Returns
@@ -180,7 +214,7 @@ impl FileCursor {
         self.enter_row(found, row)
     }
 
-    /// Moves to the first row at or after `row`. `location` is what `HFile::look_up` found for it.
+    /// Moves to the first row at or after `row`. `location` is what `look_up` found for it.
     pub fn seek_to_location(&mut self, row: &[u8], location: RowLocation) -> Result<()> {
         let RowLocation {
             position,
@@ -413,13 +447,11 @@ impl FileCursor {
             .filter(|(loaded, _)| *loaded == ordinal);
         let partition = match reusable {
             Some((_, partition)) => partition,
-            None => match self.file.cached_partition(ordinal) {
-                Some(partition) => partition,
-                None => {
-                    self.slot.memory.check_may_fetch()?;
-                    self.file.partition(ordinal).await?
-                }
-            },
+            None => {
+                self.file
+                    .partition_for_read(ordinal, &self.slot.memory)
+                    .await?
+            }
         };
         let (_, partition) = self.partition.insert((ordinal, partition));
         Ok(partition)

@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::columns::ColumnProbe;
 use super::reader::HFile;
 use crate::blocks::block::{Block, FileKey};
+use crate::blocks::bloom::BloomKey;
 use crate::blocks::index::Partition;
 use crate::cell::Position;
 use crate::prefetch;
@@ -51,10 +53,14 @@ struct RowInPartition {
 }
 
 impl HFile {
-    pub fn look_up(&self, rows: &[&Bytes]) -> Vec<Lookup> {
+    /// With `only_columns`, a row counts as absent if the Bloom filters rule out those columns.
+    pub(super) fn look_up(&self, rows: &[&Bytes], only_columns: Option<&[Bytes]>) -> Vec<Lookup> {
         let mut lookups = Vec::from_iter(rows.iter().map(|_| Lookup::NotCached));
         let mut partitions = self.find_partitions(rows, &mut lookups);
         probe_bloom_filters(rows, &mut partitions, &mut lookups);
+        if let Some(columns) = only_columns {
+            self.probe_columns(rows, columns, &mut partitions, &mut lookups);
+        }
         let blocks = self.find_blocks(rows, &partitions, &mut lookups);
 
         // Find the restart point in each block.
@@ -90,6 +96,24 @@ impl HFile {
             }
         }
         partitions
+    }
+
+    /// Removes the rows whose columns the Bloom filters rule out, or cannot judge from the cache.
+    fn probe_columns(
+        &self,
+        rows: &[&Bytes],
+        columns: &[Bytes],
+        partitions: &mut Vec<RowInPartition>,
+        lookups: &mut [Lookup],
+    ) {
+        partitions.retain(|found| {
+            lookups[found.index] = match self.probe_cached_columns(rows[found.index], columns) {
+                ColumnProbe::MayExist => return true,
+                ColumnProbe::Absent => Lookup::NotInBloomFilter,
+                ColumnProbe::NotCached => Lookup::NotCached,
+            };
+            false
+        });
     }
 
     /// Finds the cached block in which each row begins. Returns the index of each row that has
@@ -131,7 +155,7 @@ impl HFile {
                         restart: 0,
                     },
                 ));
-            } else if !found.partition.may_contain(row) {
+            } else if !found.partition.may_contain(BloomKey::row(row)) {
                 lookups[found.index] = Lookup::NotInBloomFilter;
             }
         }
@@ -166,7 +190,7 @@ fn probe_bloom_filters(
         let row = rows[found.index];
         rows_seen += 1;
         let should_probe = rows_seen <= TRIAL_PROBES || has_ruled_out;
-        if should_probe && !found.partition.may_contain(row) {
+        if should_probe && !found.partition.may_contain(BloomKey::row(row)) {
             lookups[found.index] = Lookup::NotInBloomFilter;
             has_ruled_out = true;
             return false;

@@ -21,13 +21,12 @@ use crate::blocks::frame::{self, Extent};
 use crate::blocks::index::{
     BlockIndex, BlockRef, FOOTER_BYTES, FORMAT_VERSION, Footer, Partition, PartitionRef,
 };
-use crate::read_memory::BlockSlot;
+use crate::read_memory::{BlockSlot, ReadMemory};
 
 /// One region's access to an HFile.
 pub struct HFile {
     pub stored: StoredFile,
-    /// Set by `measure_overwriting`.
-    pub(super) overwriting: OnceLock<f64>,
+    overwriting: OnceLock<f64>,
     pub(super) engine: Arc<Engine>,
     name: String,
     top_index: OnceCell<BlockIndex<PartitionRef>>,
@@ -53,9 +52,14 @@ impl HFile {
         })
     }
 
-    /// The share of the file's rows that the store's older files have too, if it has been measured.
+    /// The share of the file that makes cells of the store's older files obsolete, if it has been
+    /// measured.
     pub fn overwriting(&self) -> Option<f64> {
         self.overwriting.get().copied()
+    }
+
+    pub fn set_overwriting(&self, share: f64) {
+        self.overwriting.get_or_init(|| share);
     }
 
     /// Whether some read has found a part missing or damaged that a rewrite would need.
@@ -163,12 +167,21 @@ impl HFile {
     /// Frees the file's parts in the block cache, so that its successors reuse the memory. A block
     /// whose partition has been evicted already is not found, and leaves the cache by age.
     pub fn evict_from_cache(&self) {
-        let Some(top_index) = self.top_index.get() else {
-            return;
-        };
-        let partitions = top_index.references.iter();
-        let offsets = partitions.map(|partition| partition.index.offset);
+        let offsets = self.loaded_partition_offsets();
         self.engine.cache.evict(self.stored.name(), offsets);
+    }
+
+    /// How many of the file's bytes are in the block cache.
+    pub fn cached_bytes(&self) -> u64 {
+        let offsets = self.loaded_partition_offsets();
+        self.engine.cache.cached_bytes(self.stored.name(), offsets)
+    }
+
+    /// There are no offsets if no read has needed the file yet.
+    fn loaded_partition_offsets(&self) -> impl Iterator<Item = u64> {
+        let top_index = self.top_index.get();
+        let partitions = top_index.into_iter().flat_map(|index| &index.references);
+        partitions.map(|partition| partition.index.offset)
     }
 
     async fn read_footer(&self) -> Result<Footer> {
@@ -212,6 +225,19 @@ impl HFile {
     pub(super) fn cached_partition(&self, ordinal: usize) -> Option<Arc<Partition>> {
         let offset = self.top_index.get()?.references[ordinal].index.offset;
         self.engine.cache.partition(self.stored.name(), offset)
+    }
+
+    /// Fails with `Busy` if the partition is not cached, and the read may use only the cache.
+    pub(super) async fn partition_for_read(
+        &self,
+        ordinal: usize,
+        memory: &ReadMemory,
+    ) -> Result<Arc<Partition>> {
+        if let Some(partition) = self.cached_partition(ordinal) {
+            return Ok(partition);
+        }
+        memory.check_may_fetch()?;
+        self.partition(ordinal).await
     }
 
     pub(super) async fn partition(&self, ordinal: usize) -> Result<Arc<Partition>> {

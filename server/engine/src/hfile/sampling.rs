@@ -61,30 +61,6 @@ impl HFile {
         Ok(rows.into_iter().map(|row| (row, weight)).collect())
     }
 
-    /// Sets `overwriting`, by looking up sampled rows in the Bloom filters of the `older` files.
-    pub async fn measure_overwriting(self: &Arc<Self>, older: &[Arc<Self>]) -> Result<()> {
-        let mut cursors = Vec::from_iter(
-            older
-                .iter()
-                .map(|file| FileCursor::new(file.clone(), false)),
-        );
-        let mut overwriting_bytes = 0;
-        // Starting at 1 avoids a division by zero.
-        let mut all_bytes = 1;
-        for (row, bytes) in self.sample_rows().await? {
-            all_bytes += bytes;
-            for cursor in &mut cursors {
-                if cursor.may_contain(&row).await? {
-                    overwriting_bytes += bytes;
-                    break;
-                }
-            }
-        }
-        self.overwriting
-            .get_or_init(|| overwriting_bytes as f64 / all_bytes as f64);
-        Ok(())
-    }
-
     /// Samples the last rows of the blocks in the region's share, without reading a data block.
     async fn sample_index(&self) -> Result<Vec<(Bytes, u64)>> {
         let bounds = &self.stored.bounds;

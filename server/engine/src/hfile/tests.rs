@@ -11,7 +11,7 @@ use widecol_storage::{Env, MemoryDisk, SimulatedClock};
 
 use super::{FileCursor, HFile};
 use crate::blocks::block::BlockBuilder;
-use crate::blocks::bloom::{BloomFilter, RowHash};
+use crate::blocks::bloom::{BloomFilter, BloomKey};
 use crate::blocks::frame::{self, Extent};
 use crate::blocks::index::{BlockRef, FORMAT_VERSION, Footer, PartitionRef, Reference};
 use crate::cell::{Cell, Kind, Position, RowSection};
@@ -70,6 +70,7 @@ async fn cursor_with_listings(
         &[PartitionRef {
             index,
             bloom: Extent::default(),
+            columns: None,
         }]
         .repeat(partition_listings),
     );
@@ -205,7 +206,7 @@ async fn a_part_that_is_listed_twice_is_damage() {
 
 #[test]
 fn a_bloom_filter_with_no_bits_or_endless_hashes_is_malformed() {
-    let mut no_bits = BloomFilter::encode(&[RowHash::of(b"a")]);
+    let mut no_bits = BloomFilter::encode(&[BloomKey::row(b"a")]);
     let mut endless = no_bits.clone();
     no_bits.truncate(45);
     no_bits[1..9].fill(0);

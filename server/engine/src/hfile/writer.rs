@@ -2,37 +2,65 @@
 //! memory.
 
 use std::cmp::Ordering;
+use std::sync::Arc;
 
+use bytes::Bytes;
 use prost::Message;
 use widecol_proto::Result;
 use widecol_proto::schema::{Compression, FamilySettings};
 use widecol_storage::Upload;
 use widecol_storage::manifest::FileSummary;
+use widecol_storage::names::HFileName;
 
+use super::partition_builder::{Boundary, PartitionBuilder};
 use super::summary::Summarizer;
-use crate::blocks::block::BlockBuilder;
-use crate::blocks::bloom::{BloomFilter, RowHash};
+use crate::blocks::block::{Block, BlockBuilder};
+use crate::blocks::bloom::BloomFilter;
+use crate::blocks::cache::BlockCache;
 use crate::blocks::frame::{self, Extent};
-use crate::blocks::index::{BlockRef, FORMAT_VERSION, Footer, PartitionRef, Reference};
+use crate::blocks::index::{
+    BlockIndex, BlockRef, FORMAT_VERSION, Footer, Partition, PartitionRef, Reference,
+};
 use crate::cell::{Cell, Kind, Sequence};
 
 const PARTITION_INDEX_BYTES: usize = 16 * 1024;
 /// Keeps the top index a small fraction of the file even when keys are huge.
 const MIN_PARTITION_BLOCKS: usize = 16;
-/// Keeps a Bloom filter near 40 KB when rows are tiny.
-const MAX_PARTITION_ROWS: usize = 32 * 1024;
 const WRITE_BYTES: usize = 512 * 1024;
+const JUST_BUILT: &str = "the writer has just built these bytes";
 
 pub struct HFileWriter {
     upload: Box<dyn Upload>,
     settings: FamilySettings,
     output: Output,
     block: BlockBuilder,
-    partition: BlockBuilder,
-    partition_rows: Vec<RowHash>,
+    partition_index: BlockBuilder,
+    partition: PartitionBuilder,
     top_index: BlockBuilder,
     last: LastCell,
     summarizer: Summarizer,
+    cache_filler: Option<CacheFiller>,
+}
+
+/// Puts the parts of a file into the block cache while they are written.
+struct CacheFiller {
+    cache: Arc<BlockCache>,
+    file: HFileName,
+}
+
+impl CacheFiller {
+    fn add_block(&self, extent: Extent, content: &[u8]) {
+        let block = Block::new(Bytes::copy_from_slice(content)).expect(JUST_BUILT);
+        self.cache.add_block(self.file, extent.offset, block);
+    }
+
+    fn add_partition(&self, extent: Extent, index: &[u8], filter: Option<&[u8]>) {
+        let index = BlockIndex::decode(Bytes::copy_from_slice(index)).expect(JUST_BUILT);
+        let filter = filter.map(|bytes| BloomFilter::decode(bytes).expect(JUST_BUILT));
+        let partition = Partition::new(index, filter);
+        self.cache
+            .add_partition(self.file, extent.offset, partition);
+    }
 }
 
 /// Bytes on their way to storage.
@@ -88,8 +116,8 @@ impl HFileWriter {
             settings,
             output: Output::default(),
             block: BlockBuilder::default(),
-            partition: BlockBuilder::default(),
-            partition_rows: Vec::new(),
+            partition_index: BlockBuilder::default(),
+            partition: PartitionBuilder::new(settings.bloom_filter),
             top_index: BlockBuilder::default(),
             last: LastCell {
                 row: Vec::new(),
@@ -99,7 +127,13 @@ impl HFileWriter {
                 sequence: 0,
             },
             summarizer: Summarizer::new(origin),
+            cache_filler: None,
         }
+    }
+
+    /// Makes the writer put the blocks of `file`, which it is writing, into `cache` too.
+    pub fn fill_cache(&mut self, cache: Arc<BlockCache>, file: HFileName) {
+        self.cache_filler = Some(CacheFiller { cache, file });
     }
 
     /// Returns whether the cell would start a row, or `None` if it would be out of order.
@@ -135,10 +169,15 @@ impl HFileWriter {
             }
             row.clone_into(&mut self.last.row);
         }
-        // A row that spans two partitions must be in the Bloom filters of both.
-        if starts_row || self.partition_rows.is_empty() {
-            self.partition_rows.push(RowHash::of(row));
-        }
+
+        let boundary = if starts_row {
+            Boundary::NewRow
+        } else if cell.section() != self.last.with_value(&[]).section() {
+            Boundary::NewSection
+        } else {
+            Boundary::SameSection
+        };
+        self.partition.add(row, cell, boundary);
 
         self.block.add_cell(row, starts_row, cell);
         cell.qualifier.clone_into(&mut self.last.qualifier);
@@ -163,32 +202,45 @@ impl HFileWriter {
     fn finish_block(&mut self, ends_row: bool) {
         let largest_bytes = &mut self.summarizer.summary.largest_block_bytes;
         *largest_bytes = (self.block.size_bytes() as u64).max(*largest_bytes);
-        let extent = self
-            .block
-            .finish(|content| self.output.frame(content, self.settings.compression));
+        let extent = self.block.finish(|content| {
+            let extent = self.output.frame(content, self.settings.compression);
+            if let Some(filler) = &self.cache_filler {
+                filler.add_block(extent, content);
+            }
+            extent
+        });
+        let reference = BlockRef { extent, ends_row };
         self.last
-            .add_to(&mut self.partition, &BlockRef { extent, ends_row }.encode());
+            .add_to(&mut self.partition_index, &reference.encode());
 
-        let is_large = self.partition.size_bytes()
+        let is_large = self.partition_index.size_bytes()
             >= PARTITION_INDEX_BYTES.min(self.settings.block_bytes)
-            && self.partition.restart_count() >= MIN_PARTITION_BLOCKS;
-        if is_large || self.partition_rows.len() >= MAX_PARTITION_ROWS {
+            && self.partition_index.restart_count() >= MIN_PARTITION_BLOCKS;
+        if is_large || self.partition.is_full() {
             self.finish_partition();
         }
     }
 
     fn finish_partition(&mut self) {
-        let index = self
-            .partition
-            .finish(|content| self.output.frame(content, Compression::None));
-        let mut bloom = Extent::default();
-        if self.settings.bloom_filter {
-            let filter = BloomFilter::encode(&self.partition_rows);
-            bloom = self.output.frame(&filter, Compression::None);
-        }
-        self.partition_rows.clear();
-        self.last
-            .add_to(&mut self.top_index, &PartitionRef { index, bloom }.encode());
+        let (filter, columns) = self.partition.finish();
+        let index = self.partition_index.finish(|content| {
+            let extent = self.output.frame(content, Compression::None);
+            if let Some(filler) = &self.cache_filler {
+                filler.add_partition(extent, content, filter.as_deref());
+            }
+            extent
+        });
+        let bloom = match &filter {
+            Some(filter) => self.output.frame(filter, Compression::None),
+            None => Extent::default(),
+        };
+
+        let reference = PartitionRef {
+            index,
+            bloom,
+            columns: Some(columns),
+        };
+        self.last.add_to(&mut self.top_index, &reference.encode());
     }
 
     /// Whether enough has piled up for `write_pending`.
@@ -215,7 +267,7 @@ impl HFileWriter {
     /// added.
     pub async fn finish(mut self) -> Result<(u64, FileSummary)> {
         self.finish_block(true);
-        if self.partition.restart_count() > 0 {
+        if self.partition_index.restart_count() > 0 {
             self.finish_partition();
         }
         self.summarizer.summary.last_row = std::mem::take(&mut self.last.row).into();

@@ -102,6 +102,7 @@ impl MemCursor {
             self.rows_ahead.push_back(entry.value().clone());
         }
         drop(entries);
+        self.memstore.count_rows_read(self.rows_ahead.len());
 
         for row in self.rows_ahead.iter().take(ROWS_PREFETCHED + 1) {
             row.prefetch();

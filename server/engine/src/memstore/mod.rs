@@ -52,6 +52,7 @@ pub struct MemStore {
     by_hash: RwLock<HashMap<u64, Arc<MemRow>, FixedState>>,
     size_bytes: AtomicU64,
     largest_edit_bytes: AtomicUsize,
+    rows_read: AtomicU64,
     reservation: Mutex<Reservation>,
 }
 
@@ -63,6 +64,7 @@ impl MemStore {
             by_hash: RwLock::default(),
             size_bytes: AtomicU64::new(0),
             largest_edit_bytes: AtomicUsize::new(0),
+            rows_read: AtomicU64::new(0),
             reservation: Mutex::new(pool.reserve_anyway(0)),
         })
     }
@@ -150,14 +152,29 @@ impl MemStore {
         let candidates: Vec<_> = borrowed.into_iter().map(|row| row.cloned()).collect();
         drop(by_hash);
 
+        let mut found_count = 0;
         for row in candidates.iter().flatten() {
             row.prefetch_listed_values();
+            found_count += 1;
         }
+        self.count_rows_read(found_count);
         candidates
             .into_iter()
             .zip(keys)
             .map(|(row, key)| self.resolve_collision(row?, key))
             .collect()
+    }
+
+    fn count_rows_read(&self, count: usize) {
+        // Most gets find nothing here, and need not write to memory that all threads share.
+        if count > 0 {
+            self.rows_read.fetch_add(count as u64, Relaxed);
+        }
+    }
+
+    /// About how often gets and scans have found a row here.
+    pub fn rows_read(&self) -> u64 {
+        self.rows_read.load(Relaxed)
     }
 
     pub fn size_bytes(&self) -> u64 {

@@ -29,6 +29,8 @@ pub struct FamilyReader {
     /// How many of `qualifiers` this row has passed.
     qualifiers_passed: usize,
     is_at_row_start: bool,
+    /// How many cells the reader has passed that a major compaction would remove.
+    pub dead_cells: u64,
 }
 
 impl FamilyReader {
@@ -45,6 +47,7 @@ impl FamilyReader {
             qualifiers,
             qualifiers_passed: 0,
             is_at_row_start: false,
+            dead_cells: 0,
         }
     }
 
@@ -66,8 +69,12 @@ impl FamilyReader {
         self.is_at_row_start = true;
     }
 
-    fn may_skip_versions(&self) -> bool {
-        self.retention.may_skip_versions(self.merge.column_bound())
+    async fn may_skip_versions(&self, row: &[u8]) -> Result<bool> {
+        let RowSection::Column(qualifier) = self.retention.section() else {
+            return Ok(false);
+        };
+        let remaining = self.merge.column_bound(row, qualifier).await?;
+        Ok(self.retention.may_skip_versions(remaining))
     }
 
     /// The fast path for the usual row, which lies in one file and has one put in each column. It
@@ -174,13 +181,15 @@ impl FamilyReader {
                         }
                         None => self.selector.select(row, &cell, page),
                     };
+                    if matches!(next, Next::OlderVersion)
+                        && Box::pin(self.may_skip_versions(row)).await?
+                    {
+                        self.retention.close_from(self.selector.times.end);
+                        let target = self.retention.skip_target();
+                        self.merge.skip_to(row, target).await?;
+                        continue;
+                    }
                     match next {
-                        Next::OlderVersion if self.may_skip_versions() => {
-                            self.retention.close_from(self.selector.times.end);
-                            let target = self.retention.skip_target();
-                            self.merge.skip_to(row, target).await?;
-                            continue;
-                        }
                         Next::Cell | Next::OlderVersion if !self.retention.is_full() => {}
                         Next::Cell | Next::OlderVersion | Next::Column => {
                             self.retention.close_column();
@@ -202,11 +211,15 @@ impl FamilyReader {
                         Next::Row => return Ok(Progress::RowDone),
                     }
                 }
-                CellStatus::Surplus | CellStatus::Expired => self.retention.close_column(),
-                CellStatus::Tombstone
-                | CellStatus::Dormant
-                | CellStatus::Deleted
-                | CellStatus::Lapsed => {}
+                CellStatus::Surplus => self.retention.close_column(),
+                CellStatus::Expired => {
+                    self.dead_cells += 1;
+                    self.retention.close_column();
+                }
+                CellStatus::Tombstone | CellStatus::Deleted | CellStatus::Lapsed => {
+                    self.dead_cells += 1;
+                }
+                CellStatus::Dormant => {}
             }
             self.merge.step().await?;
         }

@@ -95,6 +95,7 @@ pub async fn get_many(
         batch.read_rows(snapshot, rows).await;
     }
     batch.counts.report(&engine.metrics);
+    batch.reader.report_dead_cells(&snapshot.view);
     let cells_examined = batch.page.cells_examined;
     engine.metrics.cells_examined.inc_by(cells_examined);
 

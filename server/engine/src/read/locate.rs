@@ -36,7 +36,7 @@ impl<'a> RowLocations<'a> {
     ) -> Self {
         let look_up = |source: &mut Source| match source {
             Source::MemStore(cursor) => SourceLookups::MemStore(cursor.memstore().rows(rows)),
-            Source::File(cursor) => SourceLookups::File(cursor.file().look_up(rows)),
+            Source::File(cursor) => SourceLookups::File(cursor.look_up(rows)),
         };
         Self {
             snapshot,

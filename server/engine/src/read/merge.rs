@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use widecol_proto::Result;
 use widecol_proto::v1::KeyRange;
 
-use crate::cell::{Cell, CellCounts, Position};
+use crate::cell::{Cell, CellCounts, Position, RowSection};
 use crate::hfile::FileCursor;
 use crate::memstore::MemCursor;
 use crate::range_tombstones::VisibleRangeTombstones;
@@ -40,20 +40,6 @@ impl Source {
         match self {
             Self::MemStore(cursor) => cursor.cell(),
             Self::File(cursor) => cursor.cell(),
-        }
-    }
-
-    /// An upper bound on the cells of the current row. A file knows only its own totals.
-    fn cell_counts(&self) -> CellCounts {
-        match self {
-            Self::MemStore(cursor) => cursor.cell_counts(),
-            Self::File(cursor) => {
-                let summary = &cursor.file().stored.summary;
-                CellCounts {
-                    puts: summary.puts,
-                    tombstones: summary.markers,
-                }
-            }
         }
     }
 
@@ -263,20 +249,24 @@ impl Merge {
         self.sources.get(self.first)?.cell()
     }
 
-    /// An upper bound on the cells that the current column has left. Only the sources that are on
-    /// the column count, so tombstones and versions in the other sources make no difference.
-    pub fn column_bound(&self) -> CellCounts {
+    /// An upper bound on the cells that the current column of `row` has left. Only the sources that
+    /// are on the column count, so tombstones and versions in the other sources make no difference.
+    pub async fn column_bound(&self, row: &[u8], qualifier: &[u8]) -> Result<CellCounts> {
         let mut bound = CellCounts::default();
-        let section = self.cell().map(|cell| cell.section());
         for &index in &self.in_row {
             let source = &self.sources[index];
-            if source.cell().map(|cell| cell.section()) == section {
-                let counts = source.cell_counts();
-                bound.puts += counts.puts;
-                bound.tombstones += counts.tombstones;
+            let section = source.cell().map(|cell| cell.section());
+            if section != Some(RowSection::Column(qualifier)) {
+                continue;
             }
+            let counts = match source {
+                Source::MemStore(cursor) => cursor.cell_counts(),
+                Source::File(cursor) => cursor.column_bound(row, qualifier).await?,
+            };
+            bound.puts += counts.puts;
+            bound.tombstones += counts.tombstones;
         }
-        bound
+        Ok(bound)
     }
 
     /// The cursor of the file that has the current row, if no other source has that row.

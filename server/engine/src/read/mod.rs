@@ -26,7 +26,7 @@ mod selector;
 
 pub(crate) use get::get_many;
 pub use get::{GetOutcome, RowPage};
-pub(crate) use locate::seek_to_row;
+pub(crate) use locate::{fetch_row, seek_to_row};
 pub(crate) use merge::{Merge, Source};
 pub(crate) use plan::{FileCounts, SourceChoice};
 pub use request::{Layout, Read};

@@ -5,12 +5,13 @@ use std::ops::AddAssign;
 
 use bytes::Bytes;
 use smallvec::SmallVec;
+use widecol_proto::schema::BloomType;
 use widecol_proto::v1::{KeyRange, Selection};
 
 use super::family::FamilyReader;
 use super::selector::CellSelector;
 use super::{Merge, Purpose, Read, Retention, Source};
-use crate::hfile::FileCursor;
+use crate::hfile::{Columns, FileCursor};
 use crate::memstore::MemCursor;
 use crate::view::{Snapshot, Store};
 use crate::{Metrics, ReadMemory};
@@ -63,6 +64,8 @@ pub struct SourceChoice<'a> {
     pub range: Option<&'a KeyRange>,
     /// No cell below this timestamp affects the answer.
     pub min_timestamp: i64,
+    /// No cell of another column affects the answer. If this is empty, any column may.
+    pub only_columns: &'a [Bytes],
     pub fill_cache: bool,
     pub memory: &'a ReadMemory,
 }
@@ -77,14 +80,19 @@ impl SourceChoice<'_> {
         }
 
         let fill_cache = self.fill_cache && store.settings.block_cache;
+        let has_column_filters = store.settings.bloom_filter == BloomType::RowColumn;
+        let may_probe_columns = has_column_filters && !self.only_columns.is_empty();
+        let only_columns = may_probe_columns.then(|| Columns::from(self.only_columns));
         for file in &store.files {
             if self.range.is_some_and(|range| !file.overlaps(range)) {
                 counts.outside_key_range += 1;
             } else if file.lies_before(self.min_timestamp) {
                 counts.too_old += 1;
             } else {
-                let cursor = FileCursor::new(file.clone(), fill_cache);
-                sources.push(Source::File(cursor.within(self.memory)));
+                let cursor = FileCursor::new(file.clone(), fill_cache)
+                    .within(self.memory)
+                    .for_columns(only_columns.clone());
+                sources.push(Source::File(cursor));
             }
         }
         sources
@@ -114,10 +122,16 @@ pub(super) fn family_readers(
         };
         let retention = Retention::new(&store.settings, purpose, snapshot.now_ms);
 
+        // A filter has to learn whether the row has any cell, also in a column that is not selected.
+        let only_columns = match read.selection.filter {
+            Some(_) => &[],
+            None => &qualifiers[..],
+        };
         let choice = SourceChoice {
             snapshot,
             range,
             min_timestamp: selector.times.start.max(retention.lowest_timestamp()),
+            only_columns,
             fill_cache: read.fill_cache,
             memory: &read.memory,
         };

@@ -338,8 +338,9 @@ impl Retention {
         self.has_lapsed_slot = false;
     }
 
+    /// The section of the cell that was judged last.
     #[inline]
-    fn section(&self) -> RowSection<'_> {
+    pub fn section(&self) -> RowSection<'_> {
         if self.is_in_column {
             RowSection::Column(&self.qualifier)
         } else {

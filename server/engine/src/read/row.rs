@@ -1,6 +1,8 @@
 //! Reads one row into a page, a column family at a time, through the read's filter. Gets and scans
 //! differ only in how they bring the sources to the row.
 
+use std::sync::atomic::Ordering;
+
 use smallvec::SmallVec;
 use widecol_filter::{Evaluator, RowHint};
 use widecol_proto::Result;
@@ -12,7 +14,10 @@ use super::page::{PageBuilder, room_for_cell};
 use super::plan::{self, FileCounts};
 use super::{Read, Source};
 use crate::Engine;
-use crate::view::Snapshot;
+use crate::view::{Snapshot, View};
+
+/// Fewer dead cells than this hardly slow a page down.
+const MIN_REPORTED_DEAD_CELLS: u64 = 256;
 
 pub struct RowReader {
     /// In order of name.
@@ -79,6 +84,20 @@ impl RowReader {
             .family
             .and_then(|index| self.families[index].merge.cell());
         cell.map_or(0, |cell| room_for_cell(row, &cell))
+    }
+
+    /// Tells each store how many dead cells the last page has had to pass.
+    pub fn report_dead_cells(&mut self, view: &View) {
+        for family in &mut self.families {
+            let dead_cells = std::mem::take(&mut family.dead_cells);
+            if dead_cells >= MIN_REPORTED_DEAD_CELLS
+                && let Some(store) = view.store_by_id(family.selector.family())
+            {
+                store
+                    .dead_cells_read
+                    .fetch_add(dead_cells, Ordering::Relaxed);
+            }
+        }
     }
 
     /// Gives up the rest of the current row.

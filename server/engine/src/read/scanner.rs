@@ -212,6 +212,7 @@ impl Scanner {
         page.row_has_cells = self.row_has_cells;
 
         let resume = self.fill(&mut page).await;
+        self.reader.report_dead_cells(&self.view);
         self.row_has_cells = page.row_has_cells;
         self.next_cell_bytes = self.reader.room_for_next_cell(&self.row);
         self.engine

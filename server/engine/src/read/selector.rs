@@ -13,10 +13,14 @@ use super::{Layout, Read};
 use crate::cell::Cell;
 use crate::view::Store;
 
+/// Stepping through fewer versions than this is quicker than finding out whether a seek is allowed.
+const VERSIONS_BEFORE_SEEK: u64 = 4;
+
 /// Where the next cell of interest is.
 pub enum Next {
     Cell,
-    /// The column's first version below the end of the time range.
+    /// The column's first version below the end of the time range. The caller seeks there if that
+    /// is allowed, and otherwise goes to the next cell.
     OlderVersion,
     Column,
     ColumnFrom(Bytes),
@@ -37,6 +41,8 @@ pub struct CellSelector {
     window: Range<u64>,
 
     column_number: u64,
+    /// How many versions of the column have been newer than the time range.
+    too_new_versions: u64,
     shown_versions: u32,
     selected_versions: u32,
     selected_cells: u64,
@@ -85,6 +91,7 @@ impl CellSelector {
             is_raw: read.raw,
             window: offset..window_end,
             column_number: 0,
+            too_new_versions: 0,
             shown_versions: 0,
             selected_versions: 0,
             selected_cells: 0,
@@ -123,6 +130,7 @@ impl CellSelector {
     pub fn enter_column(&mut self, column_number: u64) {
         if self.column_number != column_number {
             self.column_number = column_number;
+            self.too_new_versions = 0;
             self.shown_versions = 0;
             self.selected_versions = 0;
         }
@@ -130,13 +138,22 @@ impl CellSelector {
 
     /// If the cell lies outside the time range, says where to go on.
     #[inline]
-    fn test_time_range(&self, cell: &Cell) -> Option<Next> {
+    fn test_time_range(&mut self, cell: &Cell) -> Option<Next> {
         if self.times.contains(&cell.timestamp) {
-            None
-        } else if cell.timestamp < self.times.start {
-            Some(Next::Column)
-        } else {
+            return None;
+        }
+        if cell.timestamp < self.times.start {
+            return Some(Next::Column);
+        }
+
+        // A seek that is not allowed now may be allowed later, when a source has run out of
+        // versions. So it is suggested again, at ever longer distances.
+        self.too_new_versions += 1;
+        let count = self.too_new_versions;
+        if count >= VERSIONS_BEFORE_SEEK && count.is_power_of_two() {
             Some(Next::OlderVersion)
+        } else {
+            Some(Next::Cell)
         }
     }
 

@@ -19,7 +19,7 @@ use super::flusher::Flusher;
 use super::writer::Writer;
 use crate::compaction::{
     Choice, CompactionKind, CompactionPlan, DiskSpace, Expiry, Restamper, Rewrite, choose_in_store,
-    may_be_much_overwritten,
+    may_be_much_overwritten, overwriting_share,
 };
 use crate::hfile::{FileCursor, HFile};
 use crate::read::Source;
@@ -77,8 +77,10 @@ impl Compactor {
         let mut due_bytes = None;
         for store in &view.stores {
             let choice = self.choose(&view, store, CompactionKind::Automatic, DiskSpace::Enough);
-            for file in choice.map_or(&[][..], |choice| &store.files[choice.files]) {
-                *due_bytes.get_or_insert(0) += file.stored.share_bytes;
+            if let Some(choice) = choice {
+                let inputs = &store.files[choice.files];
+                let input_bytes: u64 = inputs.iter().map(|file| file.stored.share_bytes).sum();
+                *due_bytes.get_or_insert(0) += input_bytes;
             }
         }
         due_bytes
@@ -189,8 +191,16 @@ impl Compactor {
             first_plan
         };
 
-        let Some(plan) = plan else { return Ok(()) };
-        self.execute(plan, now_ms, None).await
+        let outcome = match plan {
+            Some(plan) => self.execute(plan, now_ms, None).await,
+            None => Ok(()),
+        };
+
+        // The count starts again after a failure too, so that reads pay for each further attempt.
+        if is_major && let Some(store) = self.writer.view().store_by_id(family) {
+            store.dead_cells_read.store(0, Ordering::Relaxed);
+        }
+        outcome
     }
 
     fn plan(&self, family: u32, kind: CompactionKind, space: DiskSpace) -> Option<CompactionPlan> {
@@ -215,22 +225,24 @@ impl Compactor {
     /// Measures how much each file overwrites the older ones, while the choice of files may depend
     /// on that. Files that are flushed meanwhile are measured too.
     async fn measure_overwriting(&self, family: u32) -> Result<()> {
-        while let Some(files) = self.files_worth_measuring(family) {
+        while let Some((files, versions)) = self.files_worth_measuring(family) {
             let unmeasured = (1..files.len()).find(|&index| files[index].overwriting().is_none());
             let Some(index) = unmeasured else { break };
             self.writer.fail_if_closing()?;
-            files[index].measure_overwriting(&files[..index]).await?;
+            let share = overwriting_share(&files[index], &files[..index], versions).await?;
+            files[index].set_overwriting(share);
         }
         Ok(())
     }
 
-    fn files_worth_measuring(&self, family: u32) -> Option<Vec<Arc<HFile>>> {
+    /// Returns the store's files, and how many versions it keeps.
+    fn files_worth_measuring(&self, family: u32) -> Option<(Vec<Arc<HFile>>, u32)> {
         let view = self.writer.view();
         let store = view.store_by_id(family)?;
         if !may_be_much_overwritten(store) || store.has_damaged_file() {
             return None;
         }
-        Some(store.files.clone())
+        Some((store.files.clone(), store.settings.versions))
     }
 
     /// Rewrites the plan's files without the cells that have expired by `now_ms`, and commits the
@@ -266,6 +278,7 @@ impl Compactor {
             is_major: plan.is_major,
             // Writes are refused during a clock repair, so it runs at full speed.
             is_paced: restamper.is_none(),
+            fills_cache: plan.should_fill_cache(),
             restamper,
         };
         let sources = live_inputs

@@ -19,10 +19,13 @@ use super::file_set::FileSet;
 use super::writer::{FreezePoint, Writer};
 use crate::cell::Sequence;
 use crate::compaction::{BLOCK_COPIES, Rewrite};
-use crate::memstore::MemCursor;
+use crate::memstore::{MemCursor, MemStore};
 use crate::range_tombstones::{RangeTombstone, hides_part_of};
 use crate::read::Source;
 use crate::view::{Store, View};
+
+/// Caching this many blocks while they are written costs about as much as fetching one later.
+const BLOCKS_PER_READ_TO_CACHE: u64 = 4;
 
 pub struct Flusher {
     context: Arc<RegionContext>,
@@ -161,6 +164,7 @@ impl Flusher {
             range_tombstones: view.range_tombstones.visible_at(sequence),
             is_major: false,
             is_paced: false,
+            fills_cache: is_often_read(&memstore, store),
             restamper: None,
         };
         let working_bytes = BLOCK_COPIES as usize * memstore.largest_edit_bytes();
@@ -190,6 +194,12 @@ impl Flusher {
             flush.files.push(file);
         }
     }
+}
+
+/// Whether reads would soon fetch a good part of the blocks that a flush makes of `memstore`.
+fn is_often_read(memstore: &MemStore, store: &Store) -> bool {
+    let block_count = memstore.size_bytes() / store.settings.block_bytes as u64;
+    memstore.rows_read() > block_count / BLOCKS_PER_READ_TO_CACHE
 }
 
 /// The recent range tombstones up to `sequence`, each with an estimate of how many bytes of the

@@ -43,7 +43,7 @@ pub struct RowWalk<'a> {
 impl<'a> LockedFamily<'a> {
     pub async fn walk(
         &self,
-        only_column: Option<&'a [u8]>,
+        only_column: Option<&'a Bytes>,
         end_timestamp: i64,
     ) -> Result<RowWalk<'a>> {
         let Self {
@@ -56,6 +56,7 @@ impl<'a> LockedFamily<'a> {
             snapshot,
             range: None,
             min_timestamp: 0,
+            only_columns: only_column.map_or(&[], std::slice::from_ref),
             fill_cache: true,
             memory: self.memory,
         };
@@ -77,7 +78,7 @@ impl<'a> LockedFamily<'a> {
         );
         Ok(RowWalk {
             row,
-            only_column: only_column.map(RowSection::Column),
+            only_column: only_column.map(|qualifier| RowSection::Column(qualifier)),
             merge,
             retention,
             is_on_put: false,
@@ -85,7 +86,7 @@ impl<'a> LockedFamily<'a> {
     }
 
     /// What a get of the column with this time range would return.
-    pub async fn newest(&self, qualifier: &'a [u8], times: Range<i64>) -> Result<Option<Version>> {
+    pub async fn newest(&self, qualifier: &'a Bytes, times: Range<i64>) -> Result<Option<Version>> {
         let mut walk = self.walk(Some(qualifier), times.end).await?;
         while let Some((status, put)) = walk.next().await? {
             if put.timestamp < times.start

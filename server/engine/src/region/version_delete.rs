@@ -42,7 +42,7 @@ pub async fn resolve_version_delete(
     now_ms: i64,
 ) -> Result<VersionDelete> {
     let settings = &family.store.settings;
-    let only_column = (step.kind() == StepKind::DeleteVersion).then_some(&step.qualifier[..]);
+    let only_column = (step.kind() == StepKind::DeleteVersion).then_some(&step.qualifier);
     // The timestamp to delete. It is `None` while the column's newest version is still to be found.
     let mut target_ms = match only_column {
         Some(_) => given_timestamp(step),
