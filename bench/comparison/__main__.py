@@ -10,7 +10,7 @@ from .clusters import slow_minio
 from .contest import MEMORY_GIB, Contest, Sizes
 from .figures import Figures
 from .gateways import gateways
-from .servers import ROOT, Hbase, Widecol
+from .servers import OUTPUT, Hbase, Widecol
 
 # These parts share one pair of servers.
 CONTEST_PARTS = ["loads", "throughput", "scans", "latency", "batches", "ycsb"]
@@ -77,14 +77,13 @@ def main() -> None:
         parser.error(f"there is no part {min(unknown)!r}")
 
     figures = Figures()
-    output = ROOT / "target/comparison"
-    output.mkdir(exist_ok=True)
+    OUTPUT.mkdir(exist_ok=True)
     try:
-        with tempfile.TemporaryDirectory(dir=output) as directory:
+        with tempfile.TemporaryDirectory(dir=OUTPUT) as directory:
             measure(options, figures, Path(directory))
     finally:
         print(figures.markdown())
-        figures.save(output)
+        figures.save(OUTPUT)
 
 
 main()

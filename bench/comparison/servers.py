@@ -14,6 +14,7 @@ from .figures import Throughput
 
 ROOT = Path(__file__).resolve().parents[2]
 RELEASE = ROOT / "target/release"
+OUTPUT = ROOT / "target/comparison"
 PEER = ROOT / "tests/peers/peer"
 QUIET_CORES = 0.1
 MAX_SETTLING_SECONDS = 300
@@ -174,7 +175,7 @@ class Hbase(Server):
 
     def launch(self) -> subprocess.Popen[bytes]:
         run(PEER, "install", "hbase", "shell")
-        with (self.directory.parent / "hbase.log").open("w") as log:
+        with (OUTPUT / "hbase.log").open("w") as log:
             heap = os.environ | {"HEAP": f"{self.memory_gib}g"}
             return subprocess.Popen([PEER, "hbase", self.directory], env=heap, stdout=log, stderr=log)
 

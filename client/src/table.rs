@@ -127,8 +127,9 @@ impl Table {
     }
 
     /// Applies any mix of puts, deletes, increments and appends to one row, all or none.
-    pub async fn mutate(&self, mutation: Mutation) -> Result<Outcome> {
-        let call = mutation.into_call(self.name())?;
+    pub async fn mutate(&self, mut mutation: Mutation) -> Result<Outcome> {
+        let call = mutation.encode(self.name())?;
+        drop(mutation);
         let response = self.routes.write(&call, self.deadline()).await?;
         Ok(Outcome(response))
     }

@@ -204,7 +204,7 @@ async fn read_groups(
 ) -> Result<Groups> {
     let mut groups = Vec::new();
     loop {
-        let call = Call::new(Request::Scan(scan.clone()));
+        let call = Call::new(&Request::Scan(scan.clone()));
         let page = table.routes.read(&call, table.deadline()).await?;
         for group in &page.groups {
             // The prefix is copied, so that the result does not keep the whole page in memory.

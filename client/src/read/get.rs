@@ -68,7 +68,7 @@ impl Get {
             selection,
         } = self;
         let asks_for_ttls = selection.cell_ttls;
-        let call = request(&table, row, selection, keys_only).map(Call::new);
+        let call = request(&table, row, selection, keys_only).map(|request| Call::new(&request));
         async move {
             let call = call.as_ref().map_err(Error::clone)?;
             let page = table.routes.read(call, table.deadline()).await?;

@@ -105,7 +105,7 @@ impl Reader {
                     outcome.map(|prefetched| prefetched.page)
                 }
                 None => {
-                    let call = Call::new(request.clone());
+                    let call = Call::new(&request);
                     self.table.routes.read(&call, self.table.deadline()).await
                 }
             };
@@ -196,7 +196,7 @@ fn set_resume(request: &mut Request, resume: Resume) {
 }
 
 async fn prefetch(table: Table, request: Request) -> Result<Prefetched> {
-    let call = Call::new(request.clone());
+    let call = Call::new(&request);
     let page = table.routes.read(&call, table.deadline()).await?;
 
     let mut renewing = None;
@@ -224,7 +224,7 @@ async fn keep_renewing(table: Table, mut request: Request, resume: Resume) {
             ..resume
         },
     );
-    let renewal = Call::new(request);
+    let renewal = Call::new(&request);
 
     let mut failures = 0;
     while failures < RENEWALS_PER_LEASE {

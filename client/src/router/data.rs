@@ -39,9 +39,9 @@ pub(crate) struct Call {
 }
 
 impl Call {
-    pub fn new(request: Request) -> Self {
+    pub fn new(request: &Request) -> Self {
         let mut call = Self {
-            request: EncodedRequest::of(&request),
+            request: EncodedRequest::of(request),
             row: Bytes::new(),
             below: false,
             is_bulky: false,
@@ -49,25 +49,25 @@ impl Call {
         };
         match request {
             Request::Get(get) => {
-                call.row = get.row;
-                call.is_pinned = get.resume.is_some_and(|resume| resume.pin != 0);
+                call.row = get.row.clone();
+                call.is_pinned = get.resume.as_ref().is_some_and(|resume| resume.pin != 0);
             }
-            Request::Mutate(mutation) => call.row = mutation.row,
-            Request::DeleteRange(delete) => call.row = delete.start_row,
+            Request::Mutate(mutation) => call.row = mutation.row.clone(),
+            Request::DeleteRange(delete) => call.row = delete.start_row.clone(),
             Request::Load(load) => {
-                call.row = load.row;
+                call.row = load.row.clone();
                 call.is_bulky = true;
             }
             Request::Scan(scan) => {
                 call.is_bulky = !(1..=SHORT_SCAN_ROWS).contains(&scan.limit);
                 call.is_pinned = scan.resume.as_ref().is_some_and(|resume| resume.pin != 0);
-                let (row, is_included) = match scan.resume {
-                    Some(resume) => (resume.row, resume.inclusive || call.is_pinned),
-                    None => (scan.start_row, !scan.exclude_start),
+                let (row, is_included) = match &scan.resume {
+                    Some(resume) => (&resume.row, resume.inclusive || call.is_pinned),
+                    None => (&scan.start_row, !scan.exclude_start),
                 };
                 // A reversed scan that excludes its start row may begin in the previous region.
                 call.below = scan.reversed && (row.is_empty() || !is_included);
-                call.row = row;
+                call.row = row.clone();
             }
         }
         call
@@ -93,7 +93,7 @@ impl Routes {
         }
     }
 
-    /// Applies a mutation once. The call must come from `Mutation::into_call`.
+    /// Applies a mutation once. The call must come from `Mutation::encode`.
     pub async fn write(&self, call: &Call, deadline: Deadline) -> Result<MutateResponse> {
         match self.call(call, deadline).await? {
             Outcome::Mutated(response) => Ok(response),
@@ -107,7 +107,7 @@ impl Routes {
         request: DeleteRangeRequest,
         deadline: Deadline,
     ) -> Result<DeleteRangeResponse> {
-        let call = Call::new(Request::DeleteRange(request));
+        let call = Call::new(&Request::DeleteRange(request));
         match self.call(&call, deadline).await? {
             Outcome::RangeDeleted(response) => Ok(response),
             _ => Err(wrong_kind_of_answer()),
@@ -115,7 +115,7 @@ impl Routes {
     }
 
     pub async fn load(&self, request: LoadRequest, deadline: Deadline) -> Result<LoadResponse> {
-        let call = Call::new(Request::Load(request));
+        let call = Call::new(&Request::Load(request));
         match self.call(&call, deadline).await? {
             Outcome::Loaded(response) => Ok(response),
             _ => Err(wrong_kind_of_answer()),

@@ -9,7 +9,9 @@ use bytes::Bytes;
 use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint, encoded_len_varint, message, uint64};
 use widecol_proto::v1::call::Request;
-use widecol_proto::v1::{Call, RetryId};
+use widecol_proto::v1::{
+    DeleteRangeRequest, GetRequest, LoadRequest, MutateRequest, RetryId, ScanRequest,
+};
 
 /// The most that a call's id, its framing and its `RetryId` add to a request.
 const ENVELOPE_BYTES: usize = 64;
@@ -71,12 +73,22 @@ impl EncodedRequest {
 
     /// Returns the request as a server would receive it with this `retry_id`.
     pub fn decode_with(&self, retry_id: Option<&RetryId>) -> Request {
-        let mut call = Vec::with_capacity(self.size_bytes());
-        self.put_call(0, retry_id, &mut call);
-        Call::decode(Bytes::from(call))
-            .ok()
-            .and_then(|call| call.request)
-            .expect("it was encoded here")
+        let bytes = self.bytes.clone();
+        let retry_id = retry_id.copied();
+        let decoded = match self.field {
+            GET_FIELD => GetRequest::decode(bytes).map(Request::Get),
+            SCAN_FIELD => ScanRequest::decode(bytes).map(Request::Scan),
+            MUTATE_FIELD => MutateRequest::decode(bytes).map(|mutation| {
+                Request::Mutate(MutateRequest {
+                    retry_id,
+                    ..mutation
+                })
+            }),
+            DELETE_RANGE_FIELD => DeleteRangeRequest::decode(bytes)
+                .map(|delete| Request::DeleteRange(DeleteRangeRequest { retry_id, ..delete })),
+            _ => LoadRequest::decode(bytes).map(Request::Load),
+        };
+        decoded.expect("it was encoded here")
     }
 
     /// An upper bound on the bytes that the request takes in a message.
@@ -105,7 +117,16 @@ impl EncodedRequest {
         let call_bytes = id_bytes + header_bytes + request_bytes as usize;
         encode_key(CALLS_FIELD, WireType::LengthDelimited, calls);
         encode_varint(call_bytes as u64, calls);
-        self.put_call(id, retry_id, calls);
+
+        uint64::encode(ID_FIELD, &id, calls);
+        encode_key(self.field, WireType::LengthDelimited, calls);
+        encode_varint(request_bytes, calls);
+        calls.extend_from_slice(&self.bytes);
+        if let Some(field) = self.retry_id_field
+            && let Some(retry_id) = retry_id
+        {
+            message::encode(field, retry_id, calls);
+        }
     }
 
     fn request_bytes(&self, retry_id: Option<&RetryId>) -> u64 {
@@ -117,23 +138,11 @@ impl EncodedRequest {
         }
         bytes as u64
     }
-
-    fn put_call(&self, id: u64, retry_id: Option<&RetryId>, output: &mut Vec<u8>) {
-        uint64::encode(ID_FIELD, &id, output);
-        encode_key(self.field, WireType::LengthDelimited, output);
-        encode_varint(self.request_bytes(retry_id), output);
-        output.extend_from_slice(&self.bytes);
-        if let Some(field) = self.retry_id_field
-            && let Some(retry_id) = retry_id
-        {
-            message::encode(field, retry_id, output);
-        }
-    }
 }
 
 #[cfg(test)]
 mod tests {
-    use widecol_proto::v1::{Calls, DeleteRangeRequest, GetRequest, MutateRequest, ScanRequest};
+    use widecol_proto::v1::{Call, Calls};
 
     use super::*;
 
@@ -170,6 +179,7 @@ mod tests {
         };
         for (plain, expected) in requests(None).into_iter().zip(requests(Some(most))) {
             let encoded = EncodedRequest::of(&plain);
+            assert_eq!(encoded.decode_with(Some(&most)), expected);
             let mut message = Vec::new();
             encoded.add_to(4095, Some(&most), &mut message);
             assert_eq!(

@@ -430,36 +430,50 @@ impl Mutation {
         bytes
     }
 
-    pub(crate) fn into_call(self, table: &str) -> Result<Call, Error> {
+    /// Encodes the mutation, which is unchanged afterwards.
+    pub(crate) fn encode(&mut self, table: &str) -> Result<Call, Error> {
         self.check_options()?;
-        let Self {
-            row: Key(row),
-            steps,
-            durability,
-            options,
-        } = self;
         let mut request = MutateRequest {
             table: table.to_owned(),
-            row,
-            steps,
-            durability,
+            row: self.row.0.clone(),
+            durability: self.durability,
             ..MutateRequest::default()
         };
-        if let Some(options) = options {
-            for step in &mut request.steps {
-                if step.reads_old_value() {
-                    step.ttl_ms = options.ttl_ms;
-                    step.time_range = options.time_range.map(Box::new);
-                } else if step.kind() == StepKind::Put {
-                    step.ttl_ms = options.ttl_ms;
-                }
-            }
-            request.condition = options.condition;
-            request.omit_cells = options.omit_cells;
+        if let Some(options) = &self.options {
+            request.steps = self.steps.clone();
+            options.apply_to(&mut request);
+            check_request(&request)?;
+            return Ok(Call::new(&Request::Mutate(request)));
         }
 
-        // Only the server knows its limit on the size of a cell.
-        check_mutation(&request, usize::MAX)?;
-        Ok(Call::new(Request::Mutate(request)))
+        // Cloning the steps would cost more than encoding them, so they are lent to the request.
+        request.steps = std::mem::take(&mut self.steps);
+        let checked = check_request(&request);
+        let request = Request::Mutate(request);
+        let call = checked.map(|()| Call::new(&request));
+        if let Request::Mutate(request) = request {
+            self.steps = request.steps;
+        }
+        call
     }
+}
+
+impl MutationOptions {
+    fn apply_to(&self, request: &mut MutateRequest) {
+        for step in &mut request.steps {
+            if step.reads_old_value() {
+                step.ttl_ms = self.ttl_ms;
+                step.time_range = self.time_range.map(Box::new);
+            } else if step.kind() == StepKind::Put {
+                step.ttl_ms = self.ttl_ms;
+            }
+        }
+        request.condition = self.condition.clone();
+        request.omit_cells = self.omit_cells;
+    }
+}
+
+fn check_request(request: &MutateRequest) -> Result<(), Error> {
+    // Only the server knows its limit on the size of a cell.
+    Ok(check_mutation(request, usize::MAX)?)
 }

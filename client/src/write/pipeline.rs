@@ -12,7 +12,7 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio::time::Instant;
 
-use crate::router::Deadline;
+use crate::router::{Call, Deadline};
 use crate::{Error, FailedWrite, Key, Mutation, Outcome, Reason, Table};
 
 const MAX_JOINED_BYTES: usize = 1 << 20;
@@ -166,15 +166,9 @@ impl Pipeline {
     }
 }
 
-/// The first that waits, and those after it that can go in the same call.
-async fn send_run(table: Table, run: Vec<QueuedMutation>, deadline: Deadline) -> FinishedRun {
-    let mutations = run.iter().map(|queued| queued.entry.mutation.clone());
-    let mutation = mutations
-        .reduce(Mutation::followed_by)
-        .expect("a run is not empty");
-    let row = mutation.row().clone();
-
-    let call = mutation.into_call(table.name());
+async fn send_run(table: Table, mut run: Vec<QueuedMutation>, deadline: Deadline) -> FinishedRun {
+    let row = run[0].entry.mutation.row().clone();
+    let call = encode_run(&mut run, table.name());
     let result = match call {
         Ok(call) if Instant::now() < deadline.at => {
             table.routes.write(&call, deadline).await.map(Outcome)
@@ -192,6 +186,16 @@ async fn send_run(table: Table, run: Vec<QueuedMutation>, deadline: Deadline) ->
         result,
         is_past_deadline,
     }
+}
+
+/// The mutations stay in the run, because a failed write is handed back to the caller.
+fn encode_run(run: &mut [QueuedMutation], table: &str) -> Result<Call, Error> {
+    if let [only] = run {
+        return only.entry.mutation.encode(table);
+    }
+    let mutations = run.iter().map(|queued| queued.entry.mutation.clone());
+    let joined = mutations.reduce(Mutation::followed_by);
+    joined.expect("a run is not empty").encode(table)
 }
 
 /// Takes the first waiting mutation, and the mutations after it that can share its call.

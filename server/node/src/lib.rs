@@ -17,6 +17,7 @@ mod listen_address;
 mod logging;
 mod metrics;
 mod node;
+mod own_node;
 mod port;
 mod process;
 mod roles;

@@ -4,6 +4,7 @@
 
 use std::fs::{DirBuilder, File, OpenOptions};
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
@@ -99,3 +100,18 @@ pub fn size_without_disk_access(path: &Path) -> Option<u64> {
 pub fn size_without_disk_access(_: &Path) -> Option<u64> {
     None
 }
+
+/// Makes the kernel begin to write a range of a file to the disk, and does not wait for it. Linux
+/// does that for a range that is declared as not needed. The advice may be ignored, and a later sync
+/// reports any failure of the writes.
+#[cfg(target_os = "linux")]
+pub fn begin_writeback(file: &File, range: Range<u64>) {
+    use rustix::fs::{Advice, fadvise};
+
+    if let Some(length) = std::num::NonZero::new(range.end - range.start) {
+        fadvise(file, range.start, Some(length), Advice::DontNeed).ok();
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn begin_writeback(_: &File, _: Range<u64>) {}

@@ -23,11 +23,12 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 use rustix::process::{Resource, getrlimit};
+use tokio::task::{JoinHandle, spawn_blocking};
 use widecol_proto::{Error, ErrorCode, Result};
 
 use crate::blocking::join;
 use crate::files::{
-    create_durable_directory, create_private_file, if_found, read_from_page_cache,
+    begin_writeback, create_durable_directory, create_private_file, if_found, read_from_page_cache,
     size_without_disk_access, sync_directory, sync_parent,
 };
 use crate::storage::{
@@ -39,6 +40,9 @@ const UNFINISHED_SUFFIX: &str = ".tmp";
 const MAX_OPEN_FILES: u64 = 4096;
 /// A large file is synced in steps, so that a sync of the WAL never waits for the whole file.
 const SYNC_STEP_BYTES: usize = 4 << 20;
+/// Appends without a sync go to the disk in steps of this size. Otherwise the sync at the end of a
+/// WAL segment would have to write the whole segment, while all writes wait.
+const WRITEBACK_STEP_BYTES: u64 = 1 << 20;
 const CREATE_ATTEMPTS: usize = 100;
 const CREATE_RETRY_INTERVAL: Duration = Duration::from_millis(2);
 
@@ -359,6 +363,8 @@ struct LocalFile {
     file: Arc<File>,
     /// The bytes of a failed append do not count, so a retry of that append overwrites them.
     size_bytes: u64,
+    /// The task that has last asked the kernel to write a step of the file.
+    writeback: Option<JoinHandle<()>>,
 }
 
 impl LocalFile {
@@ -367,13 +373,11 @@ impl LocalFile {
             name: name.to_owned(),
             file: Arc::new(file),
             size_bytes: 0,
+            writeback: None,
         }
     }
-}
 
-#[async_trait]
-impl AppendableFile for LocalFile {
-    async fn append(&mut self, bytes: Bytes, sync: bool) -> Result<()> {
+    async fn write(&mut self, bytes: Bytes, sync: bool) -> Result<()> {
         let file = self.file.clone();
         let start = self.size_bytes;
         let end = start + bytes.len() as u64;
@@ -388,6 +392,26 @@ impl AppendableFile for LocalFile {
         };
         run_blocking("write", &self.name, write).await?;
         self.size_bytes = end;
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl AppendableFile for LocalFile {
+    async fn append(&mut self, bytes: Bytes, sync: bool) -> Result<()> {
+        let step_before = self.size_bytes / WRITEBACK_STEP_BYTES;
+        self.write(bytes, sync).await?;
+
+        let step = self.size_bytes / WRITEBACK_STEP_BYTES;
+        if step > step_before && !sync {
+            // This wait is short, unless the disk has fallen behind.
+            if let Some(previous) = self.writeback.take() {
+                join(previous).await;
+            }
+            let file = self.file.clone();
+            let completed = step_before * WRITEBACK_STEP_BYTES..step * WRITEBACK_STEP_BYTES;
+            self.writeback = Some(spawn_blocking(move || begin_writeback(&file, completed)));
+        }
         Ok(())
     }
 }
@@ -408,7 +432,7 @@ impl Upload for LocalUpload {
         if sync {
             self.unsynced_bytes = 0;
         }
-        self.file.append(bytes, sync).await
+        self.file.write(bytes, sync).await
     }
 
     async fn finish(mut self: Box<Self>) -> Result<()> {
@@ -441,7 +465,7 @@ async fn run_blocking<T: Send + 'static>(
     name: &str,
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> Result<T> {
-    let outcome = join(tokio::task::spawn_blocking(work)).await;
+    let outcome = join(spawn_blocking(work)).await;
     outcome.map_err(|error| {
         let code = match error.kind() {
             ErrorKind::StorageFull | ErrorKind::QuotaExceeded => ErrorCode::DiskFull,

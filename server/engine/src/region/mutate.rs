@@ -2,8 +2,8 @@
 //! WAL.
 //!
 //! Blind writes, such as puts, do the first three steps under the writer lock. Those of one batch
-//! share that lock, one entry in the WAL's queue and one confirmation. A mutation that reads its
-//! row is a batch of its own, and holds a row lock while `resolve` works out its cells.
+//! share that lock, one timestamp, one entry in the WAL's queue and one confirmation. A mutation that
+//! reads its row is a batch of its own, and holds a row lock while `resolve` works out its cells.
 
 use smallvec::SmallVec;
 use widecol_memory::Pool;
@@ -82,6 +82,7 @@ pub async fn mutate_many(
 impl PendingWrites {
     fn submit_blind_writes(&mut self, mut guard: WriterGuard, requests: &[&MutateRequest]) {
         let availability = guard.fail_if_unavailable();
+        let now_ms = guard.tick();
         let mut has_accepted_any = false;
         self.submissions.reserve(requests.len());
         for request in requests {
@@ -91,7 +92,7 @@ impl PendingWrites {
             }
             let written = availability
                 .clone()
-                .and_then(|()| write_blindly(&mut guard, request));
+                .and_then(|()| write_blindly(&mut guard, request, now_ms));
             has_accepted_any |= written.is_ok();
             self.submissions.push(match written {
                 Ok(()) => Submission::Accepted(Ok(MutateResponse::default())),
@@ -133,13 +134,12 @@ impl PendingWrites {
     }
 }
 
-fn write_blindly(guard: &mut WriterGuard, request: &MutateRequest) -> Result<()> {
+fn write_blindly(guard: &mut WriterGuard, request: &MutateRequest, now_ms: i64) -> Result<()> {
     let earlier_answer = guard.begin_write(request.retry_id.as_ref())?;
     if earlier_answer.is_some() {
         return Ok(());
     }
 
-    let now_ms = guard.tick();
     let mut cells = SmallVec::<[_; 16]>::new();
     let mut size_bytes = 0;
     for step in &request.steps {

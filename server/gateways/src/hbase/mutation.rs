@@ -4,7 +4,7 @@ use bytes::Bytes;
 use widecol_hbase::cells::Block;
 use widecol_hbase::wire::mutation_proto::column_value::QualifierValue;
 use widecol_hbase::wire::mutation_proto::{DeleteType, MutationType};
-use widecol_hbase::wire::{self, Cell, CellType, MutationProto};
+use widecol_hbase::wire::{self, CellType, MutationProto};
 use widecol_proto::key::Quoted;
 use widecol_proto::limits::{MAX_FAMILY_NAME_BYTES, check_size};
 use widecol_proto::v1::comparison::Comparator;
@@ -49,12 +49,18 @@ impl RowMutation {
         let mut row = mutation.row.clone();
         let mut steps = Vec::with_capacity(cell_block.count());
         for cell in cell_block.cells() {
-            let cell = cell_block.message_of(cell?);
+            let cell = cell?;
             if !cell.row.is_empty() {
-                let row = row.get_or_insert_with(|| cell.row.clone());
-                check_same_row(row, &cell.row)?;
+                let row = row.get_or_insert_with(|| cell_block.0.slice_ref(cell.row));
+                check_same_row(row, cell.row)?;
             }
-            steps.push(options.step(cell)?);
+            steps.push(options.step(SentCell {
+                family: cell.family,
+                qualifier: cell_block.0.slice_ref(cell.qualifier),
+                timestamp: cell.timestamp,
+                cell_type: cell.kind,
+                value: cell_block.0.slice_ref(cell.value),
+            })?);
         }
         for column in &mutation.column_value {
             for value in &column.qualifier_value {
@@ -123,6 +129,15 @@ impl RowMutation {
     }
 }
 
+/// A cell of a mutation. Its qualifier and its value share the bytes of the request.
+struct SentCell<'a> {
+    family: &'a [u8],
+    qualifier: Bytes,
+    timestamp: i64,
+    cell_type: i32,
+    value: Bytes,
+}
+
 /// What a mutation specifies for all of its cells.
 struct StepOptions {
     mutation_type: MutationType,
@@ -145,7 +160,7 @@ impl StepOptions {
         })
     }
 
-    fn step(&self, cell: Cell) -> Result<Step> {
+    fn step(&self, cell: SentCell) -> Result<Step> {
         // Check the name before it is copied, because many cells of the request may share it.
         check_size(
             "the column family name",
@@ -165,7 +180,7 @@ impl StepOptions {
         // Fill in only the fields that this kind of step has.
         let mut step = Step {
             kind: kind.into(),
-            family: text_of(&cell.family),
+            family: text_of(cell.family),
             ..Step::default()
         };
         if !matches!(kind, StepKind::DeleteFamily | StepKind::DeleteFamilyVersion) {
@@ -187,13 +202,13 @@ impl StepOptions {
     }
 }
 
-/// Converts a cell that was sent inside the message. Such a cell has no row key.
-fn inline_cell(
-    family: &Bytes,
+/// Converts a cell that was sent inside the message.
+fn inline_cell<'a>(
+    family: &'a [u8],
     value: &QualifierValue,
     mutation_type: MutationType,
     mutation_timestamp: Option<i64>,
-) -> Result<Cell> {
+) -> Result<SentCell<'a>> {
     if !value.tags().is_empty() {
         return Err(Exception::refusal("widecol does not support cell tags"));
     }
@@ -211,9 +226,8 @@ fn inline_cell(
     if mutation_type == MutationType::Put {
         timestamp = timestamp.or(mutation_timestamp);
     }
-    Ok(Cell {
-        row: Bytes::new(),
-        family: family.clone(),
+    Ok(SentCell {
+        family,
         qualifier: value.qualifier.clone(),
         timestamp: timestamp.unwrap_or(LATEST_TIMESTAMP),
         cell_type: cell_type.into(),

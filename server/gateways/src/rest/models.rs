@@ -1,6 +1,7 @@
 //! The bodies that callers send, in protobuf, JSON and XML. An alias with `@` is an attribute in
 //! XML.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
@@ -124,9 +125,9 @@ pub struct Namespace {
 
 /// A string, a number or a bool as text, because HBase accepts each in place of the others. `None`
 /// stands for null.
-pub struct Scalar(pub Option<String>);
+pub struct Scalar<'de>(pub Option<Cow<'de, str>>);
 
-impl<'de> Deserialize<'de> for Scalar {
+impl<'de> Deserialize<'de> for Scalar<'de> {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         input.deserialize_any(ScalarVisitor)
     }
@@ -134,34 +135,38 @@ impl<'de> Deserialize<'de> for Scalar {
 
 struct ScalarVisitor;
 
-impl Visitor<'_> for ScalarVisitor {
-    type Value = Scalar;
+impl<'de> Visitor<'de> for ScalarVisitor {
+    type Value = Scalar<'de>;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("a string or a number")
     }
 
-    fn visit_str<E>(self, value: &str) -> Result<Scalar, E> {
-        Ok(Scalar(Some(value.to_string())))
+    fn visit_borrowed_str<E>(self, value: &'de str) -> Result<Self::Value, E> {
+        Ok(Scalar(Some(value.into())))
     }
 
-    fn visit_i64<E>(self, value: i64) -> Result<Scalar, E> {
-        Ok(Scalar(Some(value.to_string())))
+    fn visit_str<E>(self, value: &str) -> Result<Self::Value, E> {
+        Ok(Scalar(Some(value.to_string().into())))
     }
 
-    fn visit_u64<E>(self, value: u64) -> Result<Scalar, E> {
-        Ok(Scalar(Some(value.to_string())))
+    fn visit_i64<E>(self, value: i64) -> Result<Self::Value, E> {
+        Ok(Scalar(Some(value.to_string().into())))
     }
 
-    fn visit_f64<E>(self, value: f64) -> Result<Scalar, E> {
-        Ok(Scalar(Some(value.to_string())))
+    fn visit_u64<E>(self, value: u64) -> Result<Self::Value, E> {
+        Ok(Scalar(Some(value.to_string().into())))
     }
 
-    fn visit_bool<E>(self, value: bool) -> Result<Scalar, E> {
-        Ok(Scalar(Some(value.to_string())))
+    fn visit_f64<E>(self, value: f64) -> Result<Self::Value, E> {
+        Ok(Scalar(Some(value.to_string().into())))
     }
 
-    fn visit_unit<E>(self) -> Result<Scalar, E> {
+    fn visit_bool<E>(self, value: bool) -> Result<Self::Value, E> {
+        Ok(Scalar(Some(value.to_string().into())))
+    }
+
+    fn visit_unit<E>(self) -> Result<Self::Value, E> {
         Ok(Scalar(None))
     }
 }
@@ -206,20 +211,20 @@ pub fn all_encoded<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Bytes>, D:
         .collect()
 }
 
-type Scalars = BTreeMap<String, Scalar>;
+type Scalars<'de> = BTreeMap<String, Scalar<'de>>;
 
 /// Reads an object whose members are scalars, except for the list under `list_key`.
 fn scalars_and_list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     input: D,
     list_key: &'static str,
-) -> Result<(Scalars, Vec<T>), D::Error> {
+) -> Result<(Scalars<'de>, Vec<T>), D::Error> {
     struct Entries<T> {
         list_key: &'static str,
         list: Vec<T>,
     }
 
     impl<'de, T: Deserialize<'de>> Visitor<'de> for Entries<T> {
-        type Value = (Scalars, Vec<T>);
+        type Value = (Scalars<'de>, Vec<T>);
 
         fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
             f.write_str("an object")
@@ -248,6 +253,7 @@ fn attributes_in(scalars: Scalars) -> Vec<Attribute> {
     for (name, Scalar(value)) in scalars {
         if let Some(value) = value {
             let name = name.strip_prefix('@').unwrap_or(&name).into();
+            let value = value.into_owned();
             attributes.push(Attribute { name, value });
         }
     }

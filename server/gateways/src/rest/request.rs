@@ -10,6 +10,7 @@ use axum::http::request::Parts;
 use bytes::Bytes;
 use flate2::read::MultiGzDecoder;
 use futures::StreamExt;
+use memchr::memchr_iter;
 use prost::Message;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
@@ -208,9 +209,9 @@ async fn inflate(gzipped: &[u8], meter: &mut Meter) -> Result<Vec<u8>> {
 
 /// Estimates the number of members in JSON or XML from their punctuation.
 fn count_members(text: &[u8]) -> usize {
-    text.iter()
-        .filter(|byte| matches!(byte, b',' | b'<' | b'=' | b'['))
-        .count()
+    // Each count of a single byte uses the processor's vector instructions.
+    let count = |&byte| memchr_iter(byte, text).count();
+    b",<=[".iter().map(count).sum()
 }
 
 fn count_fields(message: &[u8], levels: usize) -> usize {

@@ -29,11 +29,18 @@ impl<'a> Value<'a> {
         })
     }
 
+    #[inline]
     fn check_type(self, kinds: &[WireType]) -> Result<Self> {
-        let Token { kind, field, .. } = self.tokens[0];
-        if kinds.contains(&kind) {
-            return Ok(self);
+        if kinds.contains(&self.tokens[0].kind) {
+            Ok(self)
+        } else {
+            Err(self.wrong_type(kinds))
         }
+    }
+
+    #[cold]
+    fn wrong_type(self, kinds: &[WireType]) -> Failure {
+        let Token { kind, field, .. } = self.tokens[0];
         let what = if field == 0 {
             "an item of a list".into()
         } else {
@@ -43,7 +50,7 @@ impl<'a> Value<'a> {
             "{what} is {kind:?}, not {:?}: widecol serves HBase's Thrift 1 API, not Thrift 2",
             kinds[0]
         );
-        Err(Failure::Application(PROTOCOL_ERROR, message))
+        Failure::Application(PROTOCOL_ERROR, message)
     }
 
     fn field(self, field: i16, kinds: &[WireType]) -> Result<Option<Self>> {

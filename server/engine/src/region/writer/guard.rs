@@ -4,6 +4,7 @@
 //! of the `write_` methods. Last it calls `submit`, which gives all those writes to the WAL
 //! together. Working out the cells of a mutation is the job of `mutate` and `resolve`.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -35,6 +36,8 @@ pub struct WriterGuard<'a> {
     /// The edits that are in the memstores, and not yet in the WAL's queue.
     unsubmitted: Vec<Bytes>,
     needs_sync: bool,
+    /// The lock is held so briefly that one reading of the monotonic clock serves all writes.
+    monotonic_ms: OnceCell<i64>,
 }
 
 impl Drop for WriterGuard<'_> {
@@ -68,11 +71,18 @@ impl<'a> WriterGuard<'a> {
             view: writer.view.load_full(),
             unsubmitted: Vec::new(),
             needs_sync: false,
+            monotonic_ms: OnceCell::new(),
         }
     }
 
     pub fn engine(&self) -> &'a Engine {
         &self.writer.context.engine
+    }
+
+    fn monotonic_ms(&self) -> i64 {
+        *self
+            .monotonic_ms
+            .get_or_init(|| self.engine().monotonic_ms())
     }
 
     pub fn view(&self) -> &View {
@@ -90,7 +100,7 @@ impl<'a> WriterGuard<'a> {
     pub fn begin_write(&mut self, retry_id: Option<&RetryId>) -> Result<Option<Answer>> {
         let engine = self.engine();
         if let Some(id) = retry_id
-            && let Some(answer) = self.writer.retries.recall(id, engine.monotonic_ms())?
+            && let Some(answer) = self.writer.retries.recall(id, self.monotonic_ms())?
         {
             tracing::debug!(
                 "region {} has already applied write {} of client {:x}",
@@ -247,7 +257,7 @@ impl<'a> WriterGuard<'a> {
         writer.clock.advance_to(header.clock_ms);
 
         if let Some(id) = &header.retry_id {
-            let now_ms = self.engine().monotonic_ms();
+            let now_ms = self.monotonic_ms();
             let answer = header.answer.clone();
             writer.retries.record(id, header.sequence, answer, now_ms);
         }
