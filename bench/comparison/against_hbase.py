@@ -4,7 +4,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from .contest import IN_FLIGHT, MEMORY_GIB, Contest, Pairing, Sizes, Way
+from .contest import MEMORY_GIB, Contest, Pairing, Sizes, Way
 from .figures import OWN_CLIENT, SAME_PROTOCOL, Figures, Throughput
 from .servers import Hbase, Widecol
 
@@ -62,7 +62,7 @@ def latency(contest: Contest) -> None:
 
     set_flush_size(contest, 2 << 20)
     contest.run(best, "a", "--target", target)
-    flags = ["--workload", "a", "--seconds", contest.sizes.seconds, "--target", target, *IN_FLIGHT]
+    flags = ["--workload", "a", "--seconds", contest.sizes.seconds, "--target", target]
     for way in [contest.native, best] * contest.sizes.rounds:
         report = way.server.bench(*contest.arguments(way, "run", *flags))
         way.server.settle()
@@ -87,9 +87,9 @@ def defaults(figures: Figures, directory: Path, sizes: Sizes, workloads: str) ->
 
 
 def beyond_memory(figures: Figures, directory: Path, sizes: Sizes) -> None:
-    """Both servers compress, and have the same memory. The kernel's page cache is not limited."""
+    """Both servers compress, and have the same memory."""
     large_sizes = replace(sizes, records=LARGE_TABLE_FACTOR * sizes.records)
-    table = f"{large_sizes.records / 1e6:g} GB in {SMALL_MEMORY_GIB} GiB of memory"
+    table = f"{large_sizes.records / 1e6:g} GB, {SMALL_MEMORY_GIB} GiB for each server, and an unlimited page cache"
     with Widecol(directory, SMALL_MEMORY_GIB) as ours, Hbase(directory, SMALL_MEMORY_GIB) as theirs:
         contest = Contest(figures, ours, theirs, large_sizes, "ZSTD")
         contest.prepare()

@@ -139,17 +139,21 @@ class HbaseOnHdfs(Hbase):
         self.hdfs.enter_context(running(logs / "namenode.log", PEER, "namenode", self.directory / "namenode"))
         run(PEER, "wait", NAMENODE_PORT)
         names = [f"datanode{number}" for number in range(3)]
-        for name in names:
+        self.datanodes = [
             self.hdfs.enter_context(running(logs / f"{name}.log", PEER, "datanode", self.directory / name))
+            for name in names
+        ]
         wait_until(
             "the DataNodes have joined",
             lambda: all("sent block report" in (logs / f"{name}.log").read_text() for name in names),
         )
 
-        variables = os.environ | {"HEAP": f"{self.memory_gib}g", "SITE": "dfs.replication=3"}
-        command = [str(PEER), "hbase", str(self.directory), f"hdfs://127.0.0.1:{NAMENODE_PORT}/hbase"]
-        with (logs / "hbase.log").open("w") as log:
-            return subprocess.Popen(command, env=variables, stdout=log, stderr=log)
+        root = f"hdfs://127.0.0.1:{NAMENODE_PORT}/hbase"
+        return self.start_master(self.directory, root, settings="dfs.replication=3")
+
+    def cpu_seconds(self) -> float:
+        """The DataNodes count, because they do the work of our nodes' replicas."""
+        return sum(cpu_seconds(process.pid) for process in [self.process, *self.datanodes])
 
     def __exit__(self, *details: object) -> None:
         self.process.kill()

@@ -13,8 +13,10 @@ TIDY = "flush 'usertable'\nmajor_compact 'usertable'"
 FIRST_WARMING_SECONDS = 45
 MIN_WARMING_RUNS = 3
 MAX_WARMING_RUNS = 8
-# Every way has this many operations in flight. For HBase, that is four batches.
-IN_FLIGHT = ("--concurrency", 400)
+# HBase gets four batches at once, and our client as many operations. Single calls are fewer, because HBase's call queue
+# refuses more than 300.
+MANY_IN_FLIGHT = 400
+SINGLE_CALLS_IN_FLIGHT = 256
 
 
 def family(compression: str) -> str:
@@ -40,6 +42,7 @@ class Way:
     server: Server
     flags: tuple[object, ...] = ()
     durability: str = "SYNC_WAL"
+    in_flight: int = MANY_IN_FLIGHT
 
 
 @dataclass(frozen=True)
@@ -63,8 +66,8 @@ class Contest:
 
         self.native = Way("widecol", ours)
         self.synced = Way("widecol with fsync", ours, durability="FSYNC_WAL")
-        self.gateway = Way("widecol over HBase RPC", ours, ("--hbase", ours.address))
-        self.single = Way("HBase", theirs, ("--hbase", theirs.address))
+        self.gateway = Way("widecol over HBase RPC", ours, ("--hbase", ours.address), in_flight=SINGLE_CALLS_IN_FLIGHT)
+        self.single = Way("HBase", theirs, ("--hbase", theirs.address), in_flight=SINGLE_CALLS_IN_FLIGHT)
         self.batched = Way("HBase in batches", theirs, (*self.single.flags, "--batch", 100))
         self.hbase_ways = [self.single, self.batched]
 
@@ -72,18 +75,21 @@ class Contest:
         """Sets the durability of `way`, and returns the arguments of `widecol bench` for it."""
         if way.server is self.ours:
             self.ours.shell(f"alter 'usertable', DURABILITY => '{way.durability}'")
-        return [command, "--records", self.sizes.records, *way.flags, *flags]
+        arguments = [command, "--records", self.sizes.records, *way.flags, *flags]
+        if command in ["load", "run"]:
+            arguments += ["--concurrency", way.in_flight]
+        return arguments
 
     def measure(self, way: Way, command: str, *flags: object) -> Throughput:
         return way.server.throughput(*self.arguments(way, command, *flags))
 
     def run(self, way: Way, workload: str, *flags: object) -> Throughput:
-        return self.measure(way, "run", "--workload", workload, "--seconds", self.sizes.seconds, *IN_FLIGHT, *flags)
+        return self.measure(way, "run", "--workload", workload, "--seconds", self.sizes.seconds, *flags)
 
     def load(self, way: Way) -> Throughput:
         way.server.create_table(self.family, self.regions)
         way.server.settle()
-        return self.measure(way, "load", *IN_FLIGHT)
+        return self.measure(way, "load")
 
     def prepare(self) -> None:
         """Leaves both servers with one file for each region, with full caches, and HBase with its code compiled."""

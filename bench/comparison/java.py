@@ -1,4 +1,7 @@
-"""The servers' CPU time under HBase's Java client. That client limits the rate, so rates would tell little."""
+"""The servers' CPU time under HBase's Java client, with the flushes and compactions that it causes.
+
+That client limits the rate, so rates would tell little.
+"""
 
 import re
 
@@ -61,6 +64,8 @@ def run_ycsb(contest: Contest, server: Server, phase: str) -> float:
 def run_batches(contest: Contest, server: Server, phase: str) -> float:
     """Returns the rows for each CPU second of the server."""
     program = ROOT / "tests/peers/Batched.java"
-    output = server.peer("java", program, server.process.pid, contest.sizes.records, contest.sizes.seconds, phase)
-    microseconds_per_row = float(output.split()[-1])
-    return 1e6 / microseconds_per_row
+    before = server.cpu_seconds()
+    output = server.peer("java", program, contest.sizes.records, contest.sizes.seconds, phase)
+    server.settle()
+    rows = int(output.split()[-1])
+    return rows / (server.cpu_seconds() - before)

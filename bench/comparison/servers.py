@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import time
@@ -16,6 +17,9 @@ ROOT = Path(__file__).resolve().parents[2]
 RELEASE = ROOT / "target/release"
 OUTPUT = ROOT / "target/comparison"
 PEER = ROOT / "tests/peers/peer"
+HBASE_LOG = OUTPUT / "hbase.log"
+# By default, HBase opens its files again for each scan of over four blocks, and can run out of descriptors.
+HBASE_SETTINGS = "hbase.storescanner.pread.max.bytes=1048576"
 QUIET_CORES = 0.1
 MAX_SETTLING_SECONDS = 300
 MAX_START_SECONDS = 180
@@ -175,9 +179,18 @@ class Hbase(Server):
 
     def launch(self) -> subprocess.Popen[bytes]:
         run(PEER, "install", "hbase", "shell")
-        with (OUTPUT / "hbase.log").open("w") as log:
-            heap = os.environ | {"HEAP": f"{self.memory_gib}g"}
-            return subprocess.Popen([PEER, "hbase", self.directory], env=heap, stdout=log, stderr=log)
+        return self.start_master(self.directory)
+
+    def start_master(self, *arguments: object, settings: str = "") -> subprocess.Popen[bytes]:
+        variables = os.environ | {"HEAP": f"{self.memory_gib}g", "SITE": f"{HBASE_SETTINGS} {settings}"}
+        command = [str(word) for word in [PEER, "hbase", *arguments]]
+        with HBASE_LOG.open("w") as log:
+            return subprocess.Popen(command, env=variables, stdout=log, stderr=log)
+
+    def __exit__(self, *details: object) -> None:
+        super().__exit__(*details)
+        if trouble := re.search(rb"Too many open files|OutOfMemoryError|ABORTING", HBASE_LOG.read_bytes()):
+            raise RuntimeError(f"HBase's figures are invalid, because {HBASE_LOG} says {trouble[0].decode()!r}")
 
     def shell(self, script: str) -> None:
         self.peer("shell", "-n", text=script)

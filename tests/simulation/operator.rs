@@ -257,6 +257,8 @@ impl<'a> Operator<'a> {
             .clone()
             .set_family(draw_family_attributes(&mut self.random, family))
             .set_family(spare.clone())
+            // With a far larger limit, the regions that have split by size may merge again.
+            .set_attribute("MAX_FILESIZE", (2 << 20).to_string())
             .await?;
 
         let table = self.client.table(table);

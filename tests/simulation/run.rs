@@ -39,6 +39,7 @@ const MIN_ACKNOWLEDGED: u64 = 500;
 const COLLECTION_TIMEOUT: Duration = Duration::from_secs(6);
 /// The time limit for each step of the recovery after the last fault.
 const RECOVERY_TIMEOUT: Duration = Duration::from_secs(60);
+const QUIET_TIME: Duration = Duration::from_secs(2);
 /// How often the file collector lists the whole storage.
 const LISTING_INTERVAL: Duration = Duration::from_secs(300);
 
@@ -150,7 +151,11 @@ impl Run {
         self.load.as_ref().unwrap().stop();
         self.wait_for("the operators", RECOVERY_TIMEOUT, |run| {
             run.load.as_ref().unwrap().has_stopped()
-        })
+        })?;
+
+        // Regions go cold only without a load, and the checks that follow then meet their merges.
+        let later = journal::now() + QUIET_TIME;
+        self.wait_for("time", RECOVERY_TIMEOUT, |_| journal::now() >= later)
     }
 
     fn check_data(&mut self, expiry: Expiry) -> Result<(), Finding> {

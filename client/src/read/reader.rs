@@ -105,7 +105,7 @@ impl Reader {
                     outcome.map(|prefetched| prefetched.page)
                 }
                 None => {
-                    let call = Call::new(&request);
+                    let call = Call::new(request);
                     self.table.routes.read(&call, self.table.deadline()).await
                 }
             };

@@ -92,7 +92,7 @@ impl EncodedRequest {
     }
 
     /// An upper bound on the bytes that the request takes in a message.
-    pub(crate) fn size_bytes(&self) -> usize {
+    pub fn size_bytes(&self) -> usize {
         self.bytes.len() + ENVELOPE_BYTES
     }
 

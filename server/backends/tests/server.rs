@@ -67,7 +67,7 @@ impl Server {
         };
         let dead_logs = vec![DeadLog {
             incarnation: number - 1,
-            is_pending: false,
+            is_uncollected: false,
             segments,
         }];
         let mut outcomes = open_regions(&wal, vec![opening], dead_logs).await;

@@ -220,7 +220,7 @@ impl Host {
             let segments = widecol_wal::fence(&env.storage, dead).await?;
             self.catalog.dead_logs.push(DeadLog {
                 incarnation: dead.0,
-                is_pending: false,
+                is_uncollected: false,
                 segments,
             });
             self.catalog.unfenced.pop();

@@ -158,19 +158,21 @@ async fn files_are_merged_early_if_they_overwrite_rows_but_not_if_they_add_rows(
 }
 
 #[tokio::test(start_paused = true)]
-async fn new_columns_and_new_versions_of_old_rows_cause_no_early_merge() {
-    for (qualifiers, files) in [(["a", "b", "c"], [1, 2, 3]), (["a", "a", "a"], [1, 2, 1])] {
+async fn old_rows_cause_an_early_merge_only_if_their_cells_are_replaced() {
+    let new_columns = [("a", 1, 1), ("b", 2, 2), ("c", 3, 3)];
+    let new_versions = [("a", 1, 1), ("a", 2, 2), ("a", 3, 1)];
+    let same_version = [("a", 1, 1), ("a", 1, 1), ("a", 1, 1)];
+    for flushes in [new_columns, new_versions, same_version] {
         let host = Host::start(0, settings(), &["f COMPRESSION=NONE VERSIONS=2"]).await;
-        for (qualifier, expected_files) in qualifiers.into_iter().zip(files) {
+        for (qualifier, timestamp, expected_files) in flushes {
             for row in 0..100 {
-                let put = put_step("f", qualifier, vec![0; 100 << 10]);
+                let put = put_step_at("f", qualifier, vec![0; 100 << 10], timestamp);
                 host.write(format!("{row:03}"), [put]).await;
             }
             host.flush().await.unwrap();
-            sleep(Duration::from_secs(1)).await;
             settle(&host).await;
             let files = host.regions[0].load().files;
-            assert_eq!(files, expected_files, "{qualifiers:?}");
+            assert_eq!(files, expected_files, "{flushes:?}");
         }
     }
 }

@@ -4,6 +4,7 @@
 //! Every call except a get runs in a task that its caller does not own. A caller that gives up must
 //! not leave half a write, nor a scan that holds its turn for ever.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -18,6 +19,10 @@ use widecol_proto::v1::{MutateRequest, MutateResponse};
 use widecol_proto::{Error, Result};
 use widecol_regionserver::{Caller, RegionServer};
 
+/// A batch keeps all its requests in memory until the slowest has been answered. So it takes no more
+/// mutations once it has this size.
+const FULL_BATCH_BYTES: usize = 256 << 10;
+
 pub struct OwnNode {
     grpc: Arc<dyn Server>,
     calls: Arc<LocalCalls>,
@@ -26,16 +31,17 @@ pub struct OwnNode {
 struct LocalCalls {
     region_server: RegionServer,
     caller: Caller,
-    /// The mutations that the next task will apply as one batch. The queue needs no bound of its
-    /// own, because each caller holds memory for its request.
-    queued: Mutex<MutationQueue>,
+    /// Each batch has a task that will take it. The queue needs no bound of its own, because each
+    /// caller holds memory for its request.
+    queued: Mutex<VecDeque<MutationBatch>>,
 }
 
 /// Requests, and at the same positions the callers that wait for them.
 #[derive(Default)]
-struct MutationQueue {
+struct MutationBatch {
     requests: Vec<MutateRequest>,
     waiters: Vec<Option<Waiter>>,
+    size_bytes: usize,
 }
 
 struct Waiter {
@@ -54,17 +60,14 @@ impl OwnNode {
         Self { grpc, calls }
     }
 
-    /// The mutations that are made before the task starts share its batch.
-    async fn mutate(
-        &self,
-        request: MutateRequest,
-        ticket: Option<Arc<Ticket>>,
-    ) -> Result<Outcome, Failure> {
+    async fn mutate(&self, request: MutateRequest, call: DataCall) -> Result<Outcome, Failure> {
         let (answer, answered) = oneshot::channel();
-        let is_first = self.calls.enqueue(request, Waiter { answer, ticket });
-        if is_first {
-            tokio::spawn(self.calls.clone().apply_queued());
-        }
+        let waiter = Waiter {
+            answer,
+            ticket: call.ticket,
+        };
+        self.calls
+            .enqueue(request, call.request.size_bytes(), waiter);
         let response = answered.await.map_err(ended_unexpectedly)?;
         response.map(Outcome::Mutated).map_err(Failure::Refused)
     }
@@ -74,7 +77,7 @@ impl OwnNode {
 impl Server for OwnNode {
     async fn exchange(&self, call: DataCall) -> Result<Outcome, Failure> {
         let outcome = match call.request.decode_with(call.retry_id.as_ref()) {
-            Request::Mutate(request) => return self.mutate(request, call.ticket).await,
+            Request::Mutate(request) => return self.mutate(request, call).await,
             request @ Request::Get(_) => Box::pin(self.calls.answer(request)).await,
             request => {
                 let calls = self.calls.clone();
@@ -108,19 +111,30 @@ impl LocalCalls {
         self.region_server.answer(request, &self.caller).await
     }
 
-    /// Returns whether the queue was empty, so that no task is about to take it.
-    fn enqueue(&self, request: MutateRequest, waiter: Waiter) -> bool {
+    /// The mutations that are made before a batch's task starts share that batch.
+    fn enqueue(self: &Arc<Self>, request: MutateRequest, size_bytes: usize, waiter: Waiter) {
         let mut queued = self.queued.lock();
-        queued.requests.push(request);
-        queued.waiters.push(Some(waiter));
-        queued.requests.len() == 1
+        let has_room = queued
+            .back()
+            .is_some_and(|batch| batch.size_bytes < FULL_BATCH_BYTES);
+        if !has_room {
+            queued.push_back(MutationBatch::default());
+            tokio::spawn(self.clone().apply_next_batch());
+        }
+
+        let batch = queued.back_mut().expect("the queue has a batch now");
+        batch.requests.push(request);
+        batch.waiters.push(Some(waiter));
+        batch.size_bytes += size_bytes;
     }
 
-    async fn apply_queued(self: Arc<Self>) {
-        let MutationQueue {
+    async fn apply_next_batch(self: Arc<Self>) {
+        let batch = self.queued.lock().pop_front();
+        let MutationBatch {
             requests,
             mut waiters,
-        } = std::mem::take(&mut *self.queued.lock());
+            ..
+        } = batch.expect("each task has a batch");
 
         let mut waves = self.region_server.mutate_many(&requests, &self.caller);
         while let Some(wave) = waves.next().await {

@@ -175,7 +175,7 @@ fn lose_server() -> Vec<Command> {
         Command::Left(1),
         Command::Fenced(DeadLog {
             incarnation: 1,
-            is_pending: false,
+            is_uncollected: false,
             segments: vec![Default::default()],
         }),
         Command::ClearDeadServers(()),

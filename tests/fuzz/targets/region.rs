@@ -90,7 +90,7 @@ pub async fn open(disk: &MemoryDisk, opening: Opening) -> Result<Arc<Region>> {
     let incarnation = opening.epoch.0;
     let dead_log = DeadLog {
         incarnation: incarnation - 1,
-        is_pending: false,
+        is_uncollected: false,
         segments: widecol_wal::fence(&env.storage, Incarnation(incarnation - 1)).await?,
     };
     let memory = Budget::new(Limits::with_fixed_cache(1 << 20, 8 << 10));

@@ -259,13 +259,19 @@ impl Catalog {
     ///
     /// A rebuild offers all old WALs to every region, and a region needs at most one of them. So a
     /// region does not wait for those WALs here. Its opening fails while the one that it needs is
-    /// pending.
+    /// not collected.
     pub fn can_assign(&self, region: &Region) -> bool {
         let is_no_obstacle =
             |log: u64| self.is_fenced(log) || self.server(log).is_some_and(Server::is_from_rebuild);
         region.state() == RegionState::Offline
             && !region.parked
             && region.dead_logs.iter().copied().all(is_no_obstacle)
+    }
+
+    /// How many of the WALs that the region may need have yet to be collected from their replicas.
+    pub fn uncollected_wals(&self, region: &Region) -> usize {
+        let logs = region.dead_logs.iter();
+        logs.filter(|&&log| !self.is_fenced(log)).count()
     }
 
     /// Whether the region may split or merge. It must be settled, no snapshot of its table may be

@@ -113,12 +113,6 @@ impl BlockCache {
         self.blocks.insert((file, offset), block);
     }
 
-    /// Caches a partition that is being written.
-    pub fn add_partition(&self, file: HFileName, offset: u64, partition: Partition) {
-        self.partitions.insert((file, offset), Arc::new(partition));
-        self.divide_capacity();
-    }
-
     /// How many stored bytes of a file are cached, among the blocks that the partitions at these
     /// offsets list. Asking does not count as a use of those blocks.
     pub fn cached_bytes(

@@ -77,7 +77,7 @@ pub struct PartitionRef {
 #[derive(Clone, Copy)]
 pub struct ColumnFacts {
     /// The most puts that one column of one row has in the partition.
-    pub most_versions: u64,
+    pub max_versions: u64,
     /// Whether the Bloom filter has a [`BloomKey::section`] for each section.
     pub has_section_keys: bool,
 }
@@ -105,7 +105,7 @@ impl Reference for PartitionRef {
         ]);
         // widecol 0.1 ignores these further numbers, so it can still read the file.
         if let Some(columns) = self.columns {
-            varint::put(&mut bytes, columns.most_versions);
+            varint::put(&mut bytes, columns.max_versions);
             varint::put(&mut bytes, columns.has_section_keys.into());
         }
         bytes
@@ -116,9 +116,9 @@ impl Reference for PartitionRef {
         let [offset, length, bloom_offset, bloom_length] = decode_numbers(&mut reader)?;
         let mut columns = None;
         if !reader.is_at_end() {
-            let [most_versions, has_section_keys] = decode_numbers(&mut reader)?;
+            let [max_versions, has_section_keys] = decode_numbers(&mut reader)?;
             columns = Some(ColumnFacts {
-                most_versions,
+                max_versions,
                 has_section_keys: has_section_keys != 0,
             });
         }

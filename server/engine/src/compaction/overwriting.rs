@@ -18,8 +18,9 @@ use crate::read::{FileCounts, Merge, Source, fetch_row};
 const MAX_ROWS_READ: usize = 24;
 /// The first cells of a row stand for the whole row.
 const MAX_CELLS_PER_ROW: usize = 64;
-/// A column family that keeps more versions than this is a history, and is not overwritten.
-const MAX_VERSIONS: u32 = 4096;
+/// Only this many old versions of a column are read. A column family that keeps more is taken to
+/// have room for each new version.
+const MAX_VERSIONS_READ: usize = 4096;
 /// What a cell takes beyond its qualifier and its value.
 const CELL_OVERHEAD_BYTES: usize = 4;
 
@@ -29,9 +30,6 @@ pub async fn overwriting_share(
     older_files: &[Arc<HFile>],
     versions: u32,
 ) -> Result<f64> {
-    if versions > MAX_VERSIONS {
-        return Ok(0.0);
-    }
     let mut newer = merge_of(std::slice::from_ref(file));
     let mut older = merge_of(older_files);
 
@@ -52,13 +50,13 @@ pub async fn overwriting_share(
     let old_rows_share = old_rows_bytes as f64 / sampled_bytes as f64;
 
     // Find the share of those rows that replaces something.
-    let distance = old_rows.len().div_ceil(MAX_ROWS_READ);
+    let stride = old_rows.len().div_ceil(MAX_ROWS_READ);
     let mut row_count = 0.0;
     let mut sum_of_shares = 0.0;
-    for row in old_rows.iter().step_by(distance) {
+    for row in old_rows.iter().step_by(stride) {
         enter_row(&mut newer, row).await?;
         enter_row(&mut older, row).await?;
-        sum_of_shares += share_of_row(&mut newer, &mut older, row, versions).await?;
+        sum_of_shares += share_of_row(&mut newer, &mut older, row, versions as usize).await?;
         row_count += 1.0;
     }
     Ok(old_rows_share * sum_of_shares / row_count)
@@ -72,7 +70,7 @@ fn merge_of(files: &[Arc<HFile>]) -> Merge {
 }
 
 async fn may_contain(merge: &mut Merge, row: &[u8]) -> Result<bool> {
-    for cursor in Vec::from_iter(merge.files()) {
+    for cursor in merge.files() {
         if cursor.may_contain(row).await? {
             return Ok(true);
         }
@@ -90,18 +88,18 @@ async fn enter_row(merge: &mut Merge, row: &Bytes) -> Result<()> {
     Ok(())
 }
 
-/// The share of the row's bytes in `newer` that are tombstones, or that push a version in `older`
-/// out of its slot.
+/// The share of the row's bytes in `newer` that are tombstones, that replace a version in `older`,
+/// or that push such a version out of its slot.
 async fn share_of_row(
     newer: &mut Merge,
     older: &mut Merge,
     row: &[u8],
-    versions: u32,
+    versions: usize,
 ) -> Result<f64> {
     let mut overwriting_bytes = 0;
     let mut all_bytes = 0;
     let mut current_column = None;
-    let mut filled_slots = 0;
+    let mut timestamps = Vec::new();
     for _ in 0..MAX_CELLS_PER_ROW {
         let Some(cell) = newer.cell() else { break };
         let cell_bytes = cell.qualifier.len() + cell.value.len() + CELL_OVERHEAD_BYTES;
@@ -109,31 +107,36 @@ async fn share_of_row(
 
         if cell.is_put() && current_column.as_deref() != Some(cell.qualifier) {
             current_column = Some(cell.qualifier.to_vec());
-            filled_slots = count_versions(older, row, cell.qualifier, versions).await?;
+            let limit = versions.min(MAX_VERSIONS_READ);
+            timestamps = read_timestamps(older, row, cell.qualifier, limit).await?;
         }
-        if !cell.is_put() || filled_slots == versions {
+        let is_column_full = timestamps.len() == versions;
+        if !cell.is_put() || is_column_full || timestamps.contains(&cell.timestamp) {
             overwriting_bytes += cell_bytes;
         } else {
-            filled_slots += 1;
+            timestamps.push(cell.timestamp);
         }
         newer.step().await?;
     }
     Ok(overwriting_bytes as f64 / all_bytes.max(1) as f64)
 }
 
-/// Moves forward to a column, and counts its cells up to `limit`.
-async fn count_versions(
+/// Moves forward to a column, and returns the timestamps of up to `limit` of its cells.
+async fn read_timestamps(
     merge: &mut Merge,
     row: &[u8],
     qualifier: &[u8],
-    limit: u32,
-) -> Result<u32> {
+    limit: usize,
+) -> Result<Vec<i64>> {
     let column = RowSection::Column(qualifier);
     merge.skip_to(row, Position::before(column)).await?;
-    let mut count = 0;
-    while count < limit && merge.cell().is_some_and(|cell| cell.section() == column) {
-        count += 1;
+    let mut timestamps = Vec::new();
+    while let Some(cell) = merge.cell()
+        && cell.section() == column
+        && timestamps.len() < limit
+    {
+        timestamps.push(cell.timestamp);
         merge.step().await?;
     }
-    Ok(count)
+    Ok(timestamps)
 }

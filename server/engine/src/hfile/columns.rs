@@ -125,7 +125,7 @@ impl HFile {
             let Some(facts) = top_index.references[ordinal].columns else {
                 return Ok(whole_file);
             };
-            bound.puts = bound.puts.saturating_add(facts.most_versions);
+            bound.puts = bound.puts.saturating_add(facts.max_versions);
             if whole_file.tombstones > 0 && bound.tombstones == 0 {
                 let partition = self.partition_for_read(ordinal, memory).await?;
                 let key = BloomKey::tombstone(row, qualifier);

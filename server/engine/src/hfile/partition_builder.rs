@@ -23,7 +23,7 @@ pub struct PartitionBuilder {
     keys: Vec<BloomKey>,
     /// The puts that the current column has in this partition.
     versions: u64,
-    most_versions: u64,
+    max_versions: u64,
 }
 
 impl PartitionBuilder {
@@ -32,7 +32,7 @@ impl PartitionBuilder {
             bloom_type,
             keys: Vec::new(),
             versions: 0,
-            most_versions: 0,
+            max_versions: 0,
         }
     }
 
@@ -51,7 +51,7 @@ impl PartitionBuilder {
 
         if cell.is_put() {
             self.versions += 1;
-            self.most_versions = self.most_versions.max(self.versions);
+            self.max_versions = self.max_versions.max(self.versions);
         } else if let RowSection::Column(qualifier) = cell.section() {
             let key = BloomKey::tombstone(row, qualifier);
             if self.keys.last() != Some(&key) {
@@ -70,13 +70,13 @@ impl PartitionBuilder {
         let has_filter = self.bloom_type != BloomType::None;
         let filter = has_filter.then(|| BloomFilter::encode(&self.keys));
         let facts = ColumnFacts {
-            most_versions: self.most_versions,
+            max_versions: self.max_versions,
             has_section_keys: self.bloom_type == BloomType::RowColumn,
         };
 
         self.keys.clear();
         self.versions = 0;
-        self.most_versions = 0;
+        self.max_versions = 0;
         (filter, facts)
     }
 }

@@ -15,19 +15,15 @@ use widecol_storage::names::HFileName;
 use super::partition_builder::{Boundary, PartitionBuilder};
 use super::summary::Summarizer;
 use crate::blocks::block::{Block, BlockBuilder};
-use crate::blocks::bloom::BloomFilter;
 use crate::blocks::cache::BlockCache;
 use crate::blocks::frame::{self, Extent};
-use crate::blocks::index::{
-    BlockIndex, BlockRef, FORMAT_VERSION, Footer, Partition, PartitionRef, Reference,
-};
+use crate::blocks::index::{BlockRef, FORMAT_VERSION, Footer, PartitionRef, Reference};
 use crate::cell::{Cell, Kind, Sequence};
 
 const PARTITION_INDEX_BYTES: usize = 16 * 1024;
 /// Keeps the top index a small fraction of the file even when keys are huge.
 const MIN_PARTITION_BLOCKS: usize = 16;
 const WRITE_BYTES: usize = 512 * 1024;
-const JUST_BUILT: &str = "the writer has just built these bytes";
 
 pub struct HFileWriter {
     upload: Box<dyn Upload>,
@@ -42,7 +38,8 @@ pub struct HFileWriter {
     cache_filler: Option<CacheFiller>,
 }
 
-/// Puts the parts of a file into the block cache while they are written.
+/// Puts the data blocks of a file into the block cache while they are written. The partitions are
+/// left to the first reads, because those of an abandoned file would keep blocks out for long.
 struct CacheFiller {
     cache: Arc<BlockCache>,
     file: HFileName,
@@ -50,16 +47,8 @@ struct CacheFiller {
 
 impl CacheFiller {
     fn add_block(&self, extent: Extent, content: &[u8]) {
-        let block = Block::new(Bytes::copy_from_slice(content)).expect(JUST_BUILT);
+        let block = Block::new(Bytes::copy_from_slice(content)).expect("it has just been built");
         self.cache.add_block(self.file, extent.offset, block);
-    }
-
-    fn add_partition(&self, extent: Extent, index: &[u8], filter: Option<&[u8]>) {
-        let index = BlockIndex::decode(Bytes::copy_from_slice(index)).expect(JUST_BUILT);
-        let filter = filter.map(|bytes| BloomFilter::decode(bytes).expect(JUST_BUILT));
-        let partition = Partition::new(index, filter);
-        self.cache
-            .add_partition(self.file, extent.offset, partition);
     }
 }
 
@@ -223,13 +212,9 @@ impl HFileWriter {
 
     fn finish_partition(&mut self) {
         let (filter, columns) = self.partition.finish();
-        let index = self.partition_index.finish(|content| {
-            let extent = self.output.frame(content, Compression::None);
-            if let Some(filler) = &self.cache_filler {
-                filler.add_partition(extent, content, filter.as_deref());
-            }
-            extent
-        });
+        let index = self
+            .partition_index
+            .finish(|content| self.output.frame(content, Compression::None));
         let bloom = match &filter {
             Some(filter) => self.output.frame(filter, Compression::None),
             None => Extent::default(),

@@ -113,7 +113,7 @@ impl FamilyReader {
             self.take_plain_cells(row, page)?;
         }
 
-        // Each turn either skips ahead and continues, or reaches the step at the bottom.
+        // Each turn either moves ahead and continues, or reaches the step at the bottom.
         loop {
             // Count the work, and end the page if it is full or has taken too long. The older
             // versions of one large cell are no reason for another page.
@@ -181,35 +181,10 @@ impl FamilyReader {
                         }
                         None => self.selector.select(row, &cell, page),
                     };
-                    if matches!(next, Next::OlderVersion)
-                        && Box::pin(self.may_skip_versions(row)).await?
-                    {
-                        self.retention.close_from(self.selector.times.end);
-                        let target = self.retention.skip_target();
-                        self.merge.skip_to(row, target).await?;
-                        continue;
+                    if let Some(progress) = self.go_to(row, next).await? {
+                        return Ok(progress);
                     }
-                    match next {
-                        Next::Cell | Next::OlderVersion if !self.retention.is_full() => {}
-                        Next::Cell | Next::OlderVersion | Next::Column => {
-                            self.retention.close_column();
-                            // In a single file, the next cell usually starts the next column
-                            // anyway.
-                            if self.merge.only_file().is_none() {
-                                let target = self.retention.skip_target();
-                                self.merge.skip_to(row, target).await?;
-                                continue;
-                            }
-                        }
-                        Next::ColumnFrom(qualifier) => {
-                            self.retention.close_column();
-                            let target = Position::before(RowSection::Column(&qualifier));
-                            self.merge.skip_to(row, target).await?;
-                            continue;
-                        }
-                        Next::Family => return Ok(Progress::FamilyDone),
-                        Next::Row => return Ok(Progress::RowDone),
-                    }
+                    continue;
                 }
                 CellStatus::Surplus => self.retention.close_column(),
                 CellStatus::Expired => {
@@ -223,5 +198,43 @@ impl FamilyReader {
             }
             self.merge.step().await?;
         }
+    }
+
+    /// Moves on from a live cell, as the selector has asked. Returns the progress if nothing more of
+    /// this column family is wanted in the row.
+    #[inline]
+    async fn go_to(&mut self, row: &[u8], next: Next) -> Result<Option<Progress>> {
+        let may_seek = match next {
+            Next::OlderVersion => Box::pin(self.may_skip_versions(row)).await?,
+            _ => false,
+        };
+        match next {
+            Next::OlderVersion if may_seek => {
+                self.retention.close_from(self.selector.times.end);
+                let target = self.retention.skip_target();
+                self.merge.skip_to(row, target).await?;
+            }
+            Next::Cell | Next::OlderVersion if !self.retention.is_full() => {
+                self.merge.step().await?
+            }
+            Next::Cell | Next::OlderVersion | Next::Column => {
+                self.retention.close_column();
+                // In a single file, the next cell usually starts the next column anyway.
+                if self.merge.only_file().is_some() {
+                    self.merge.step().await?;
+                } else {
+                    let target = self.retention.skip_target();
+                    self.merge.skip_to(row, target).await?;
+                }
+            }
+            Next::ColumnFrom(qualifier) => {
+                self.retention.close_column();
+                let target = Position::before(RowSection::Column(&qualifier));
+                self.merge.skip_to(row, target).await?;
+            }
+            Next::Family => return Ok(Some(Progress::FamilyDone)),
+            Next::Row => return Ok(Some(Progress::RowDone)),
+        }
+        Ok(None)
     }
 }

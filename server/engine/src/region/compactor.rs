@@ -191,16 +191,13 @@ impl Compactor {
             first_plan
         };
 
-        let outcome = match plan {
-            Some(plan) => self.execute(plan, now_ms, None).await,
-            None => Ok(()),
-        };
-
-        // The count starts again after a failure too, so that reads pay for each further attempt.
+        if let Some(plan) = plan {
+            self.execute(plan, now_ms, None).await?;
+        }
         if is_major && let Some(store) = self.writer.view().store_by_id(family) {
             store.dead_cells_read.store(0, Ordering::Relaxed);
         }
-        outcome
+        Ok(())
     }
 
     fn plan(&self, family: u32, kind: CompactionKind, space: DiskSpace) -> Option<CompactionPlan> {

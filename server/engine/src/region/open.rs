@@ -284,7 +284,7 @@ async fn replay(
         targets.len()
     );
     let log = dead_logs.iter().find(|log| log.incarnation == owner.0);
-    if log.is_some_and(|log| log.is_pending) {
+    if log.is_some_and(|log| log.is_uncollected) {
         let name = SegmentName::directory(owner);
         let message = format!("the WAL {name} has not been collected from its replicas yet");
         return Err(Error::unavailable(message));

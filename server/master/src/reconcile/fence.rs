@@ -30,7 +30,7 @@ pub(super) async fn fence(master: Arc<ActiveMaster>, server: Server) {
     let log = DeadLog {
         incarnation,
         segments,
-        is_pending: false,
+        is_uncollected: false,
     };
     commit_result(&master, Command::Fenced(log)).await;
     if log_bytes > 0 {
@@ -65,7 +65,7 @@ async fn try_to_fence(master: &ActiveMaster, incarnation: u64) -> Result<Vec<Log
         listed: DeadLog {
             incarnation,
             segments,
-            is_pending: true,
+            is_uncollected: true,
         },
         addresses,
     };

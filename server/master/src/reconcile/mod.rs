@@ -81,6 +81,8 @@ struct OpenRetry {
     not_before: Instant,
     /// Whether the catalog showed the failure after the latest attempt.
     was_recorded: bool,
+    /// How many of the region's WALs were not collected when the latest attempt began.
+    uncollected_wals: usize,
 }
 
 /// The work on regions that a pass gathers, to start it in batches.
@@ -273,6 +275,9 @@ impl Reconciler {
             (RegionState::Offline, _) if catalog.can_assign(region) => work.to_place.push(id),
             // A table takes no write before its schema is in storage.
             (RegionState::Opening, Some(host)) if catalog.table_of(region).is_stored() => {
+                if catalog.uncollected_wals(region) > 0 {
+                    self.blocked_regions.insert(Key::Region(id));
+                }
                 self.plan_opening(catalog, region, host, &mut work.to_open);
             }
             // A region that is open but not settled has to close.
@@ -301,7 +306,8 @@ impl Reconciler {
         if let Some(retry) = self.open_retries.get(&region.id) {
             // If the catalog no longer shows the failure, a user's `assign` has cleared it.
             let was_cleared = retry.was_recorded && region.failure.is_none();
-            if !was_cleared {
+            let has_new_wal = catalog.uncollected_wals(region) < retry.uncollected_wals;
+            if !was_cleared && !has_new_wal {
                 // Disabling a table waits for one last attempt, so that attempt is made at once.
                 let is_last_attempt =
                     !catalog.table_of(region).should_serve() && region.failure.is_some();
@@ -367,6 +373,7 @@ impl Reconciler {
                 failures: failed.failures,
                 not_before: now + backoff(failed.failures, failed.longest_backoff),
                 was_recorded: region.is_some_and(|region| region.failure.is_some()),
+                uncollected_wals: failed.uncollected_wals,
             };
             self.open_retries.insert(failed.region, retry);
             self.retry_timers.insert((retry.not_before, failed.region));

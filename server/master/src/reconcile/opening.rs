@@ -33,6 +33,16 @@ pub(super) struct FailedOpening {
     /// How many attempts in a row have failed.
     pub failures: u32,
     pub longest_backoff: Duration,
+    /// How many of the region's WALs were not collected when the attempt began.
+    pub uncollected_wals: usize,
+}
+
+/// What was known of a region when it joined a batch.
+#[derive(Clone, Copy)]
+struct Attempt {
+    /// How many attempts in a row have failed.
+    earlier_failures: u32,
+    uncollected_wals: usize,
 }
 
 /// Sorts the regions that one pass wants to open into batches.
@@ -58,8 +68,8 @@ pub(super) struct OpenBatch {
     request_bytes: usize,
     /// The tables whose schemas the request has.
     tables: BTreeSet<u64>,
-    /// For each region of the request, how many attempts in a row have failed.
-    earlier_failures: Vec<u32>,
+    /// One for each region of the request.
+    attempts: Vec<Attempt>,
 }
 
 impl OpenBatches {
@@ -109,7 +119,7 @@ impl OpenBatch {
             request,
             request_bytes: 0,
             tables: BTreeSet::new(),
-            earlier_failures: Vec::new(),
+            attempts: Vec::new(),
         }
     }
 
@@ -127,7 +137,10 @@ impl OpenBatch {
         };
         self.request_bytes += opening.encoded_len();
         self.request.regions.push(opening);
-        self.earlier_failures.push(earlier_failures);
+        self.attempts.push(Attempt {
+            earlier_failures,
+            uncollected_wals: catalog.uncollected_wals(region),
+        });
 
         let is_new_table = self.tables.insert(region.table);
         if is_new_table {
@@ -148,7 +161,7 @@ impl OpenBatch {
             logs.push(DeadLog {
                 incarnation: server.incarnation,
                 segments: server.segments.clone(),
-                is_pending: server.state() != ServerState::Fenced,
+                is_uncollected: server.state() != ServerState::Fenced,
             });
         }
     }
@@ -271,12 +284,15 @@ impl OpenBatch {
     ) -> Vec<FailedOpening> {
         let mut results = Vec::new();
         let mut failed_openings = Vec::new();
-        for (opening, earlier_failures) in self.request.regions.iter().zip(&self.earlier_failures) {
+        for (opening, attempt) in self.request.regions.iter().zip(&self.attempts) {
             let region = opening.region;
             let failure = errors.remove(&region);
             if let Some(error) = &failure {
-                let failures = earlier_failures.saturating_add(1);
-                let longest_backoff = if is_transient(error) {
+                // A region that waits for a WAL has not failed, and is tried again when that WAL
+                // is collected.
+                let may_await_wal = is_transient(error) && attempt.uncollected_wals > 0;
+                let failures = attempt.earlier_failures.saturating_add(1);
+                let longest_backoff = if is_transient(error) && !may_await_wal {
                     SHORT_BACKOFF
                 } else {
                     LONG_BACKOFF
@@ -285,10 +301,11 @@ impl OpenBatch {
                     region,
                     failures,
                     longest_backoff,
+                    uncollected_wals: attempt.uncollected_wals,
                 });
 
                 // A transient error is reported only once it has lasted for a while.
-                if is_transient(error) && failures < FAILURES_BEFORE_WARNING {
+                if may_await_wal || (is_transient(error) && failures < FAILURES_BEFORE_WARNING) {
                     continue;
                 }
                 let should_commit = log_failure(&master.group.catalog(), region, error);

@@ -60,7 +60,7 @@ impl Checked {
     fn fence(&mut self, incarnation: u64, length: u64) {
         self.apply(Command::Fenced(DeadLog {
             incarnation,
-            is_pending: false,
+            is_uncollected: false,
             segments: vec![LogSegment {
                 number: 0,
                 length,

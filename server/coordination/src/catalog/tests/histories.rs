@@ -65,7 +65,7 @@ fn server_command(roll: i32, subject: &Subject, random: &mut StdRng) -> Command 
         }
         2..10 => Command::Fenced(DeadLog {
             incarnation: subject.incarnation,
-            is_pending: false,
+            is_uncollected: false,
             segments: Vec::new(),
         }),
         _ => Command::DeclareDead(subject.incarnation),
