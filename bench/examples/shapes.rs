@@ -1,5 +1,5 @@
 //! Times workloads that YCSB lacks: a hot counter, a very wide row, a cell with many versions,
-//! filters, deleted rows, and lookups. `bench/compare` runs it.
+//! filters, deleted rows, a queue, and lookups. `bench/compare` runs it.
 //!
 //! Usage: shapes ADDRESS COUNT SECONDS
 #![expect(
@@ -15,6 +15,7 @@ use widecol_client::{Client, FamilySchema, Filter, Mutation, Table, TableSchema}
 
 const CONCURRENCY: usize = 256;
 const SAMPLES: u64 = 21;
+const FILES_PER_ROW: u64 = 16;
 /// The keys have eight digits, so a prefix of six has a hundred rows.
 const ROWS_PER_PREFIX: u64 = 100;
 
@@ -32,6 +33,8 @@ async fn main() -> Result<()> {
     wide_row(&client, count).await?;
     many_versions(&client, count).await?;
     deleted_rows(&client, count).await?;
+    queue(&client, count / 5, duration).await?;
+    scattered_columns(&client, count / 10).await?;
     lookups(&client, count / 10, duration).await?;
     ranges(&client, 10 * count).await
 }
@@ -179,6 +182,55 @@ async fn deleted_rows(client: &Client, rows: u64) -> Result<()> {
         let name = format!("Deletes in {location}: a scan past them all");
         time_reads(&name, rows, past).await?;
         client.admin().flush(table.name()).await?;
+    }
+    Ok(())
+}
+
+/// Each item is put, found by a scan for the first row, and deleted.
+async fn queue(client: &Client, earlier_items: u64, duration: Duration) -> Result<()> {
+    let table = &create(client, "queue").await?;
+    let put = |item| Mutation::new(key(item)).set("f", "q", [b'v'; 100]);
+    let mut item = 0;
+    for name in ["A new queue", "A queue after a fifth as many items"] {
+        let first_item = item;
+        let began = Instant::now();
+        while began.elapsed() < duration {
+            table.mutate(put(item)).await?;
+            let head = table.scan(..).limit(1).await?;
+            ensure!(head[0].key() == key(item).as_bytes(), "the head is wrong");
+            table.delete(key(item)).await?;
+            item += 1;
+        }
+        let rate = (item - first_item) as f64 / began.elapsed().as_secs_f64();
+        println!("{name}: items a second: {rate}");
+
+        let passing = (item..item + earlier_items).map(|item| put(item).delete_row());
+        table.batch(passing).await.into_result()?;
+        item += earlier_items;
+    }
+    Ok(())
+}
+
+/// The columns of one row are spread over many files.
+async fn scattered_columns(client: &Client, columns: u64) -> Result<()> {
+    for bloom_type in ["ROW", "ROWCOL"] {
+        let family = FamilySchema::new("f").with_attribute("BLOOMFILTER", bloom_type);
+        let schema = TableSchema::new(bloom_type).with_compaction_enabled(false);
+        client
+            .admin()
+            .create_table(schema.with_family(family))
+            .await?;
+        let table = &client.table(bloom_type);
+        for file in 0..FILES_PER_ROW {
+            let own_columns = (file..columns).step_by(FILES_PER_ROW as usize);
+            let puts = own_columns.map(|column| Mutation::new("r").set("f", key(column), "v"));
+            table.batch(puts).await.into_result()?;
+            client.admin().flush(table.name()).await?;
+        }
+
+        let one = async |number| Ok(table.get("r").column("f", key(number)).await?.is_some());
+        let name = format!("One column of a row in {FILES_PER_ROW} files, with `{bloom_type}`");
+        time_reads(&name, columns, one).await?;
     }
     Ok(())
 }

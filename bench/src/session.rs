@@ -27,7 +27,8 @@ pub struct Session<D> {
 
 impl<D: Database> Session<D> {
     pub fn new(database: D, workload: &Workload) -> Self {
-        let name = |index| Bytes::from(format!("{}{index}", workload.field_prefix));
+        // Every operation clones the names, and static bytes need no reference count for that.
+        let name = |index| Bytes::from(&*format!("{}{index}", workload.field_prefix).leak());
         let mut fields: Vec<_> = (0..workload.field_count).map(name).collect();
         fields.sort();
         Self {

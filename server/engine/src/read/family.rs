@@ -215,7 +215,7 @@ impl FamilyReader {
                 self.merge.skip_to(row, target).await?;
             }
             Next::Cell | Next::OlderVersion if !self.retention.is_full() => {
-                self.merge.step().await?
+                self.merge.step().await?;
             }
             Next::Cell | Next::OlderVersion | Next::Column => {
                 self.retention.close_column();
