@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use tokio::time::timeout;
 use widecol_proto::internal::GivenUpLog;
 use widecol_storage::names::Incarnation;
 use widecol_storage::record;
@@ -218,7 +219,8 @@ async fn after_a_rebuild_a_region_waits_only_for_the_wal_of_its_own_server() {
     cluster.nodes[0].spawn("rebuild");
     cluster.nodes[0].wait_until_ready().unwrap();
     cluster.nodes[1].restart();
-    cluster.admin.enable_table("t").await.unwrap();
+    let enabling = timeout(Duration::from_secs(60), cluster.admin.enable_table("t"));
+    enabling.await.expect("the regions wait").unwrap();
     written.assert_all_of(&cluster.client.table("t")).await;
     let impatient = waiting.with_timeout(Duration::from_secs(5));
     impatient.scan(..).await.unwrap_err();
