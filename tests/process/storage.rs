@@ -85,6 +85,13 @@ async fn one_damaged_byte_in_every_manifest_loses_nothing_and_brings_nothing_bac
     let mut server = Server::start(&[]);
     let client = server.client().await;
     let table = create_table(&client, "t").await;
+
+    // The range delete would start a compaction, and the kill could then leave two of its manifests.
+    let alter = client.admin().alter_table("t");
+    alter
+        .set_attribute("COMPACTION_ENABLED", "false")
+        .await
+        .unwrap();
     for row in ["deleted", "flushed"] {
         table.put(row).set("f", "q", "v").await.unwrap();
     }
