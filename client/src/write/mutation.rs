@@ -433,28 +433,33 @@ impl Mutation {
     /// Encodes the mutation, which is unchanged afterwards.
     pub(crate) fn encode(&mut self, table: &str) -> Result<Call, Error> {
         self.check_options()?;
+
+        // Cloning the steps would cost more than encoding them, so they are lent to the request.
         let mut request = MutateRequest {
             table: table.to_owned(),
             row: self.row.0.clone(),
+            steps: std::mem::take(&mut self.steps),
             durability: self.durability,
             ..MutateRequest::default()
         };
         if let Some(options) = &self.options {
-            request.steps = self.steps.clone();
             options.apply_to(&mut request);
-            check_request(&request)?;
-            return Ok(Call::new(&Request::Mutate(request)));
         }
 
-        // Cloning the steps would cost more than encoding them, so they are lent to the request.
-        request.steps = std::mem::take(&mut self.steps);
-        let checked = check_request(&request);
+        // Only the server knows its limit on the size of a cell.
+        let checked = check_mutation(&request, usize::MAX);
         let request = Request::Mutate(request);
         let call = checked.map(|()| Call::new(&request));
+
+        // Take the steps back. In a mutation, only the options hold the TTL and the time range.
         if let Request::Mutate(request) = request {
             self.steps = request.steps;
         }
-        call
+        for step in &mut self.steps {
+            step.ttl_ms = None;
+            step.time_range = None;
+        }
+        Ok(call?)
     }
 }
 
@@ -471,9 +476,4 @@ impl MutationOptions {
         request.condition = self.condition.clone();
         request.omit_cells = self.omit_cells;
     }
-}
-
-fn check_request(request: &MutateRequest) -> Result<(), Error> {
-    // Only the server knows its limit on the size of a cell.
-    Ok(check_mutation(request, usize::MAX)?)
 }

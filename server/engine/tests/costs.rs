@@ -111,17 +111,12 @@ async fn an_old_version_costs_a_seek_unless_a_newer_cell_may_hide_it() {
     for _ in ["memory", "file"] {
         let cost = cost_of(&host, &seventh("f")).await;
         assert_eq!(cost.returned, 1);
-        assert!(cost.examined < 8 && cost.blocks < 3, "{cost:?}");
+        assert!(cost.examined < 5 && cost.blocks < 3, "{cost:?}");
         assert_eq!(cost_of(&host, &seventh("g")).await.returned, 0);
         host.flush().await.unwrap();
     }
 
-    let delete = Step {
-        kind: StepKind::DeleteColumn.into(),
-        value: Bytes::new(),
-        ..at("f", 10_000)
-    };
-    host.write("r", [delete]).await;
+    host.write("r", [delete_column("q", 10_000)]).await;
     for _ in ["memory", "file"] {
         assert_eq!(cost_of(&host, &seventh("f")).await.returned, 0);
         host.flush().await.unwrap();
@@ -134,11 +129,7 @@ async fn a_delete_of_one_column_does_not_slow_the_old_versions_of_another() {
     let versions = (0..20_000).map(|timestamp| put_step_at("f", "q", "v", timestamp));
     host.write("r", versions).await;
     host.flush().await.unwrap();
-    let delete = Step {
-        kind: StepKind::DeleteColumn.into(),
-        ..put_step_at("f", "other", "", 10_000)
-    };
-    host.write("r", [delete]).await;
+    host.write("r", [delete_column("other", 10_000)]).await;
 
     let selection = Selection {
         min_timestamp: 7,
@@ -147,7 +138,7 @@ async fn a_delete_of_one_column_does_not_slow_the_old_versions_of_another() {
     };
     let cost = cost_of(&host, &get("r", selection)).await;
     assert_eq!(cost.returned, 1);
-    assert!(cost.examined < 13 && cost.blocks < 3, "{cost:?}");
+    assert!(cost.examined < 10 && cost.blocks < 3, "{cost:?}");
 }
 
 fn delete_column(qualifier: &'static str, timestamp: i64) -> Step {

@@ -138,11 +138,9 @@ impl HFile {
 }
 
 /// The sections of a row that decide the values of `columns`. Family tombstones apply to them all.
-fn sections_for(columns: &[Bytes]) -> Vec<RowSection<'_>> {
-    let mut sections = Vec::with_capacity(columns.len() + 1);
-    for qualifier in columns {
-        sections.push(RowSection::Column(qualifier));
-    }
-    sections.push(RowSection::FamilyTombstones);
-    sections
+fn sections_for(columns: &[Bytes]) -> impl Iterator<Item = RowSection<'_>> + Send {
+    let wanted = columns
+        .iter()
+        .map(|qualifier| RowSection::Column(qualifier));
+    wanted.chain([RowSection::FamilyTombstones])
 }

@@ -2,9 +2,9 @@
 //! docs/internals/formats/hfile.md.
 //!
 //! Data blocks are found through a two-level index. Only its small top level stays in memory. Each
-//! partition of the lower level comes with a Bloom filter, and both live in the block
-//! cache. Every part is checked against its checksum when it is read, and a file is not touched
-//! before it is needed. The encoding of the parts is in `blocks`.
+//! partition of the lower level comes with a Bloom filter, and both live in the block cache. Every
+//! part is checked against its checksum when it is read, and a file is not touched before it is
+//! needed. The encoding of the parts is in `blocks`.
 
 mod columns;
 mod cursor;

@@ -13,9 +13,6 @@ use super::{Layout, Read};
 use crate::cell::Cell;
 use crate::view::Store;
 
-/// Stepping through fewer versions than this is quicker than finding out whether a seek is allowed.
-const VERSIONS_BEFORE_SEEK: u64 = 4;
-
 /// Where the next cell of interest is.
 pub enum Next {
     Cell,
@@ -149,8 +146,7 @@ impl CellSelector {
         // A seek that is not allowed now may be allowed later, when a source has run out of
         // versions. So it is suggested again, at ever longer distances.
         self.too_new_versions += 1;
-        let count = self.too_new_versions;
-        if count >= VERSIONS_BEFORE_SEEK && count.is_power_of_two() {
+        if self.too_new_versions.is_power_of_two() {
             Some(Next::OlderVersion)
         } else {
             Some(Next::Cell)
