@@ -21,11 +21,14 @@ const SPACES: u64 = u64::from_le_bytes([b' '; WORD_BYTES]);
 
 /// Appends a value of `length` bytes.
 pub fn append(buffer: &mut Vec<u8>, key: &[u8], field: &[u8], length: usize, salt: u64) {
-    let end = buffer.len() + length;
-    for word in words(key, field, length, printable(salt, 0)) {
-        buffer.extend_from_slice(&word);
+    let start = buffer.len();
+    buffer.resize(start + capacity(length), 0);
+    let (slots, _) = buffer[start..].as_chunks_mut();
+    let words = words(key, field, length, printable(salt, 0));
+    for (slot, word) in slots.iter_mut().zip(words) {
+        *slot = word;
     }
-    buffer.truncate(end);
+    buffer.truncate(start + length);
 }
 
 /// The spare capacity that `append` needs. It writes whole words, and then cuts off the excess.
@@ -49,6 +52,7 @@ pub fn is_genuine(value: &[u8], key: &[u8], field: &[u8]) -> bool {
 }
 
 /// Generates a value, eight bytes at a time. The last word may reach past `length`.
+#[inline]
 fn words(
     key: &[u8],
     field: &[u8],

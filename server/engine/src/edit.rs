@@ -153,7 +153,7 @@ impl Edit {
     ) -> Self {
         let header_bytes = 48 + row.len() + header.answer.as_ref().map_or(0, Bytes::len);
         let cells_bytes: usize = cells.iter().map(NewCell::size_bytes).sum();
-        let mut bytes = Vec::with_capacity(header_bytes + cells_bytes);
+        let mut bytes = arena.empty_vector(header_bytes + cells_bytes);
 
         header.encode(&mut bytes);
         varint::put_prefixed(&mut bytes, row);

@@ -13,8 +13,17 @@ use crate::types::{FilterCell, RowHint};
 use crate::work::{STEPS_PER_FILTER, WorkMeter};
 
 impl Tree {
+    #[inline]
     pub fn row_hint(&self, id: NodeId, row: &[u8], work: &WorkMeter) -> RowHint {
         work.add(1);
+        if self.node(id).properties.hints_rows {
+            self.find_row_hint(id, row, work)
+        } else {
+            RowHint::Here
+        }
+    }
+
+    fn find_row_hint(&self, id: NodeId, row: &[u8], work: &WorkMeter) -> RowHint {
         let member_hint = |&member: &NodeId| self.row_hint(member, row, work);
         let by_distance = |a: &RowHint, b: &RowHint| self.compare_hints(a, b);
         let hint = match &self.node(id).rule {
@@ -43,12 +52,13 @@ impl Tree {
         if self.reversed { b.cmp(a) } else { a.cmp(b) }
     }
 
+    #[inline]
     pub fn is_finished(&self, id: NodeId, state: &TreeState) -> bool {
-        let node = self.node(id);
-        if !node.properties.can_finish {
-            return false;
-        }
+        self.node(id).properties.can_finish && self.has_reached_its_end(id, state)
+    }
 
+    fn has_reached_its_end(&self, id: NodeId, state: &TreeState) -> bool {
+        let node = self.node(id);
         let node_state = &state.nodes[id];
         let is_member_finished = |&member: &NodeId| self.is_finished(member, state);
         match &node.rule {

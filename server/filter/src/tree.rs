@@ -153,6 +153,8 @@ pub struct Properties {
     pub carries_state: bool,
     /// The filter can end the scan.
     pub can_finish: bool,
+    /// The filter can tell a scan to jump to a later row.
+    pub hints_rows: bool,
     /// The filter's answers depend on which cells of the row it has seen before.
     pub remembers_cells: bool,
 }
@@ -164,6 +166,7 @@ impl Properties {
             revises_rows: self.revises_rows || other.revises_rows,
             carries_state: self.carries_state || other.carries_state,
             can_finish: self.can_finish || other.can_finish,
+            hints_rows: self.hints_rows || other.hints_rows,
             remembers_cells: self.remembers_cells || other.remembers_cells,
         }
     }
@@ -377,7 +380,11 @@ impl Tree {
                 ..whole_row
             },
             Rule::While(_) => whole_row.or(finishing),
-            Rule::Rows(..) | Rule::InclusiveStop(_) => finishing,
+            Rule::Rows(..) => Properties {
+                hints_rows: true,
+                ..finishing
+            },
+            Rule::InclusiveStop(_) => finishing,
             Rule::RandomRow(_) => Properties {
                 judges_whole_rows: true,
                 carries_state: true,

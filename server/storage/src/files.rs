@@ -4,7 +4,6 @@
 
 use std::fs::{DirBuilder, File, OpenOptions};
 use std::io::{self, ErrorKind};
-use std::ops::Range;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
@@ -101,17 +100,17 @@ pub fn size_without_disk_access(_: &Path) -> Option<u64> {
     None
 }
 
-/// Makes the kernel begin to write a range of a file to the disk, and does not wait for it. Linux
-/// does that for a range that is declared as not needed. The advice may be ignored, and a later sync
-/// reports any failure of the writes.
+/// Makes the kernel begin to write the start of a file to the disk, and free the cached pages that
+/// it has written already. It does not wait. The advice may be ignored, and a later sync reports any
+/// failure of the writes.
 #[cfg(target_os = "linux")]
-pub fn begin_writeback(file: &File, range: Range<u64>) {
+pub fn release_from_page_cache(file: &File, length: u64) {
     use rustix::fs::{Advice, fadvise};
 
-    if let Some(length) = std::num::NonZero::new(range.end - range.start) {
-        fadvise(file, range.start, Some(length), Advice::DontNeed).ok();
+    if let Some(length) = std::num::NonZero::new(length) {
+        fadvise(file, 0, Some(length), Advice::DontNeed).ok();
     }
 }
 
 #[cfg(not(target_os = "linux"))]
-pub fn begin_writeback(_: &File, _: Range<u64>) {}
+pub fn release_from_page_cache(_: &File, _: u64) {}

@@ -28,8 +28,8 @@ use widecol_proto::{Error, ErrorCode, Result};
 
 use crate::blocking::join;
 use crate::files::{
-    begin_writeback, create_durable_directory, create_private_file, if_found, read_from_page_cache,
-    size_without_disk_access, sync_directory, sync_parent,
+    create_durable_directory, create_private_file, if_found, read_from_page_cache,
+    release_from_page_cache, size_without_disk_access, sync_directory, sync_parent,
 };
 use crate::storage::{
     AppendableFile, AppendableStorage, FileEntry, Medium, PRIVATE_DIRECTORY_MODE, Storage, Upload,
@@ -40,9 +40,10 @@ const UNFINISHED_SUFFIX: &str = ".tmp";
 const MAX_OPEN_FILES: u64 = 4096;
 /// A large file is synced in steps, so that a sync of the WAL never waits for the whole file.
 const SYNC_STEP_BYTES: usize = 4 << 20;
-/// Appends without a sync go to the disk in steps of this size. Otherwise the sync at the end of a
-/// WAL segment would have to write the whole segment, while all writes wait.
-const WRITEBACK_STEP_BYTES: u64 = 1 << 20;
+/// Appended bytes go to the disk, and leave the page cache, in steps of this size. Otherwise the sync
+/// at the end of a WAL segment would have to write the whole segment, while all writes wait. And a
+/// WAL, which only a recovery reads, would push the HFiles out of the page cache.
+const WRITEBACK_STEP_BYTES: u64 = 2 << 20;
 const CREATE_ATTEMPTS: usize = 100;
 const CREATE_RETRY_INTERVAL: Duration = Duration::from_millis(2);
 
@@ -403,14 +404,14 @@ impl AppendableFile for LocalFile {
         self.write(bytes, sync).await?;
 
         let step = self.size_bytes / WRITEBACK_STEP_BYTES;
-        if step > step_before && !sync {
+        if step > step_before {
             // This wait is short, unless the disk has fallen behind.
             if let Some(previous) = self.writeback.take() {
                 join(previous).await;
             }
             let file = self.file.clone();
-            let completed = step_before * WRITEBACK_STEP_BYTES..step * WRITEBACK_STEP_BYTES;
-            self.writeback = Some(spawn_blocking(move || begin_writeback(&file, completed)));
+            let release = move || release_from_page_cache(&file, step * WRITEBACK_STEP_BYTES);
+            self.writeback = Some(spawn_blocking(release));
         }
         Ok(())
     }

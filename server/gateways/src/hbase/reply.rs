@@ -2,10 +2,11 @@
 
 use bytes::Bytes;
 use prost::Message;
+use smallvec::SmallVec;
 use widecol_hbase::cells::{self, Block};
 use widecol_hbase::wire;
 use widecol_memory::Reservation;
-use widecol_proto::packed::{self, PackedCell};
+use widecol_proto::packed::{self, PackedCell, PackedRow};
 use widecol_proto::v1;
 
 use crate::common::exception::Result;
@@ -44,21 +45,16 @@ impl Reply {
 #[derive(Default)]
 pub struct ReplyCells {
     pub count: u32,
-    chunks: Vec<Bytes>,
+    chunks: SmallVec<[Bytes; 1]>,
     block_bytes: usize,
-    reservations: Vec<Reservation>,
-}
-
-pub struct PageRow {
-    pub key: Bytes,
-    pub cell_count: u32,
+    reservations: SmallVec<[Reservation; 1]>,
 }
 
 impl ReplyCells {
     /// Converts a page of packed rows into one chunk. Also returns the page's rows.
-    pub fn of_page(packed: &Bytes) -> Result<(Self, Vec<PageRow>)> {
+    pub fn of_page(packed: &Bytes) -> Result<(Self, Vec<PackedRow>)> {
         let rows = packed::rows(packed)?;
-        let estimate_bytes = |row: &packed::PackedRow| {
+        let estimate_bytes = |row: &PackedRow| {
             row.body.len() + row.cell_count * (row.key.len() + CELL_OVERHEAD_BYTES)
         };
         let mut block = Vec::with_capacity(rows.iter().map(estimate_bytes).sum());
@@ -70,12 +66,7 @@ impl ReplyCells {
             page.count += row.cell_count as u32;
         }
         page.push_chunk(block.into());
-
-        let rows = rows.into_iter().map(|row| PageRow {
-            key: row.key,
-            cell_count: row.cell_count as u32,
-        });
-        Ok((page, rows.collect()))
+        Ok((page, rows))
     }
 
     /// Converts the cells that increments and appends have written. They need no reservation here,

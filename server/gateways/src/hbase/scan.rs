@@ -367,7 +367,7 @@ impl GatheredRows {
             self.is_last_row_partial = unfinished_row.is_some();
         } else {
             self.cells_per_row
-                .extend(rows.iter().map(|row| row.cell_count));
+                .extend(rows.iter().map(|row| row.cell_count as u32));
             self.is_last_row_partial = rows
                 .last()
                 .is_some_and(|row| Some(&row.key) == unfinished_row);

@@ -1,8 +1,9 @@
 //! Translates the actions of a batch, and groups them by row.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
 use bytes::Bytes;
+use smallvec::SmallVec;
 use widecol_hbase::cells::Block;
 use widecol_hbase::wire::{self, MultiRequest, RegionSpecifier};
 
@@ -43,7 +44,7 @@ pub struct PlannedAction {
 /// The actions on one row, in their order. There is at least one.
 pub struct RowActions<'a> {
     pub region: &'a RegionSpecifier,
-    pub actions: Vec<PlannedAction>,
+    pub actions: SmallVec<[PlannedAction; 1]>,
 }
 
 pub enum Outcome {
@@ -79,9 +80,12 @@ pub fn plan<'a>(
         first.condition = Some(condition);
     }
 
+    let regions = request.region_action.iter();
+    let action_count = regions.map(|region| region.action.len()).sum();
     let mut shapes = Vec::new();
-    let mut outcomes = Vec::new();
-    let mut rows = BTreeMap::new();
+    let mut outcomes = Vec::with_capacity(action_count);
+    let mut rows = Vec::with_capacity(action_count);
+    let mut row_indexes = HashMap::with_capacity(action_count);
     for region_action in &mut request.region_action {
         let messages = std::mem::take(&mut region_action.action);
         let condition = region_action.condition.take();
@@ -99,14 +103,14 @@ pub fn plan<'a>(
         for action in actions {
             match action.and_then(|action| with_table(session, action, region)) {
                 Ok(action) => {
-                    let row = rows
-                        .entry((&region.value, action.row()))
-                        .or_insert(RowActions {
-                            region,
-                            actions: Vec::new(),
-                        });
+                    let key = (&region.value, action.row());
+                    let index = *row_indexes.entry(key).or_insert(rows.len());
+                    if index == rows.len() {
+                        let actions = SmallVec::new();
+                        rows.push(RowActions { region, actions });
+                    }
                     let slot = outcomes.len();
-                    row.actions.push(PlannedAction { slot, action });
+                    rows[index].actions.push(PlannedAction { slot, action });
                     outcomes.push(None);
                 }
                 Err(exception) => outcomes.push(Some(Err(exception))),
@@ -116,7 +120,7 @@ pub fn plan<'a>(
     Ok(BatchPlan {
         shapes,
         outcomes,
-        rows: rows.into_values().collect(),
+        rows,
     })
 }
 
