@@ -13,7 +13,7 @@ from .gateways import gateways
 from .servers import OUTPUT, Hbase, Widecol
 
 # These parts share one pair of servers.
-CONTEST_PARTS = ["loads", "throughput", "scans", "latency", "batches", "ycsb"]
+CONTEST_PARTS = ["loads", "throughput", "scans", "latency", "shells", "batches", "ycsb"]
 # These parts start their own servers.
 SEPARATE_PARTS: dict[str, Callable[[Figures, Path, Sizes], None]] = {
     "beyond_memory": against_hbase.beyond_memory,
@@ -41,6 +41,8 @@ def run_contest(contest: Contest, parts: list[str], options: argparse.Namespace)
         against_hbase.scans(contest)
     if "latency" in parts:
         against_hbase.latency(contest)
+    if "shells" in parts:
+        against_hbase.shells(contest)
     if "batches" in parts:
         java.batches(contest)
     if "ycsb" in parts:
@@ -56,7 +58,7 @@ def measure(options: argparse.Namespace, figures: Figures, directory: Path) -> N
 
     for part in parts:
         if part == "defaults":
-            against_hbase.defaults(figures, directory, sizes, options.workloads)
+            against_hbase.defaults(figures, directory, sizes, options.workloads, options.best_only)
         elif part in SEPARATE_PARTS:
             SEPARATE_PARTS[part](figures, directory, sizes)
         elif part in object_storage.PARTS:

@@ -14,6 +14,7 @@ UNIFORM = ("-p", "requestdistribution=uniform")
 SMALL_MEMORY_GIB = 1
 # With a million rows of 1 KB, this makes eight times SMALL_MEMORY_GIB.
 LARGE_TABLE_FACTOR = 8
+SHELL_COMMANDS = 2000
 
 
 def uncompressed_pairings(contest: Contest, best_only: bool) -> list[Pairing]:
@@ -22,7 +23,6 @@ def uncompressed_pairings(contest: Contest, best_only: bool) -> list[Pairing]:
     return [
         Pairing(OWN_CLIENT, contest.native, contest.hbase_ways),
         Pairing(SAME_PROTOCOL, contest.gateway, [contest.single]),
-        Pairing("Our client with fsync, against HBase at its best", contest.synced, contest.hbase_ways),
     ]
 
 
@@ -77,11 +77,29 @@ def set_flush_size(contest: Contest, size_bytes: int) -> None:
         server.shell(f"alter 'usertable', MEMSTORE_FLUSHSIZE => {size_bytes}")
 
 
-def defaults(figures: Figures, directory: Path, sizes: Sizes, workloads: str) -> None:
+def shells(contest: Contest) -> None:
+    """Runs each script in a new shell. The times include the start of that shell, which the first script measures."""
+    contest.prepare()
+    scripts = {
+        "One command": "exists 'usertable'",
+        f"{SHELL_COMMANDS:,} puts": "".join(f"put 'usertable', 'r{n}', 'f:q', '{n}'\n" for n in range(SHELL_COMMANDS)),
+        f"{SHELL_COMMANDS:,} gets": "".join(f"get 'usertable', 'r{n}'\n" for n in range(SHELL_COMMANDS)),
+        f"A scan that prints {SHELL_COMMANDS:,} rows": f"scan 'usertable', STARTROW => 'user', LIMIT => {SHELL_COMMANDS}",
+        "`count`": "count 'usertable', CACHE => 1000",
+    }
+    for name, script in scripts.items():
+        for server in [contest.ours, contest.theirs] * contest.sizes.rounds:
+            began = time.monotonic()
+            server.shell(script)
+            contest.figures.add("In the shell, seconds", name, server.name, time.monotonic() - began)
+
+
+def defaults(figures: Figures, directory: Path, sizes: Sizes, workloads: str, best_only: bool) -> None:
     """widecol compresses and syncs, as it does by default. HBase compresses too, but never syncs."""
     with Widecol(directory, MEMORY_GIB) as ours, Hbase(directory, MEMORY_GIB) as theirs:
         contest = Contest(figures, ours, theirs, sizes, "ZSTD")
-        pairings = [Pairing("With zstd and fsync, against HBase with zstd", contest.synced, contest.hbase_ways)]
+        their_ways = [contest.batched] if best_only else contest.hbase_ways
+        pairings = [Pairing("With zstd and fsync, against HBase with zstd", contest.synced, their_ways)]
         loads(contest, pairings)
         throughput(contest, pairings, workloads)
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from .contest import MEMORY_GIB, Sizes
 from .figures import Figures
-from .servers import PEER, RELEASE, Widecol, run
+from .servers import DIST, PEER, Widecol, run
 
-EXAMPLES = RELEASE / "examples"
+EXAMPLES = DIST / "examples"
 IDLE_PORT = 17021
 ONE_VERSION = "{NAME => 'f', VERSIONS => 1}"
 

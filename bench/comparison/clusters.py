@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from .servers import MAX_START_SECONDS, PEER, RELEASE, Hbase, Report, Widecol, cpu_seconds, run
+from .servers import DIST, MAX_START_SECONDS, PEER, Hbase, Report, Widecol, cpu_seconds, run
 
 MINIO_PORT = 19000
 RELAY_PORT = 19001
@@ -69,7 +69,7 @@ class Node:
 
     def start(self) -> None:
         own_flags = [f"--data={self.data}", f"--listen={self.address}", f"--memory={NODE_MEMORY_GIB}GiB"]
-        command = [str(RELEASE / "widecol"), "server", *own_flags, *self.flags, "--log-level=warn"]
+        command = [str(DIST / "widecol"), "server", *own_flags, *self.flags, "--log-level=warn"]
         self.process = subprocess.Popen(command, env=os.environ | S3_VARIABLES, stdout=subprocess.DEVNULL)
 
     def kill(self) -> None:
@@ -125,7 +125,7 @@ class WidecolCluster(Widecol):
         return sum(value for node in self.nodes for name, value in node.metrics().items() if name.startswith(prefix))
 
     def query(self, script: str) -> list[Report]:
-        output = run(RELEASE / "widecol", "shell", "-n", "--json", "--connect", self.address, text=script)
+        output = run(DIST / "widecol", "shell", "-n", "--json", "--connect", self.address, text=script)
         return [json.loads(line) for line in output.splitlines()]
 
 

@@ -14,7 +14,7 @@ from typing import Any, Self
 from .figures import Throughput
 
 ROOT = Path(__file__).resolve().parents[2]
-RELEASE = ROOT / "target/release"
+DIST = ROOT / "target/dist"
 OUTPUT = ROOT / "target/comparison"
 PEER = ROOT / "tests/peers/peer"
 HBASE_LOG = OUTPUT / "hbase.log"
@@ -89,7 +89,7 @@ class Server(ABC):
         self.has_table = True
 
     def bench(self, *arguments: object) -> Report:
-        output = run(RELEASE / "widecol", "bench", *arguments, "--json", env=self.client_variables)
+        output = run(DIST / "widecol", "bench", *arguments, "--json", env=self.client_variables)
         report: Report = json.loads(output)
         return report
 
@@ -129,14 +129,14 @@ class Widecol(Server):
     name, port = "widecol", 17020
 
     def launch(self) -> subprocess.Popen[bytes]:
-        return subprocess.Popen([RELEASE / "widecol", "server", *self.flags()], stdout=subprocess.DEVNULL)
+        return subprocess.Popen([DIST / "widecol", "server", *self.flags()], stdout=subprocess.DEVNULL)
 
     def flags(self) -> list[str]:
         memory = f"--memory={self.memory_gib}GiB"
         return [f"--data={self.directory}", f"--listen={self.address}", memory, "--log-level=warn"]
 
     def shell(self, script: str) -> None:
-        run(RELEASE / "widecol", "shell", "-n", text=script, env=self.client_variables)
+        run(DIST / "widecol", "shell", "-n", text=script, env=self.client_variables)
 
     def metric(self, name: str) -> float:
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -165,7 +165,7 @@ class SecureWidecol(Widecol):
         subject = ["-subj", "/CN=widecol", "-addext", "subjectAltName=IP:127.0.0.1"]
         not_a_ca = ["-addext", "basicConstraints=critical,CA:FALSE"]
         run("openssl", "req", "-x509", "-nodes", "-keyout", key, "-out", certificate, *subject, *not_a_ca)
-        token = run(RELEASE / "widecol", "add-user", "bench", "--superuser", "--users", users).strip()
+        token = run(DIST / "widecol", "add-user", "bench", "--superuser", "--users", users).strip()
 
         self.client_variables |= {"WIDECOL_CA": str(certificate), "WIDECOL_TOKEN": token}
         return [*super().flags(), f"--users={users}", f"--tls-cert={certificate}", f"--tls-key={key}"]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .contest import Sizes
 from .figures import Figures
-from .servers import RELEASE, ROOT, Widecol, run
+from .servers import DIST, ROOT, Widecol, run
 
 SERVER_MEMORY_GIB = 1
 
@@ -15,7 +15,7 @@ SERVER_MEMORY_GIB = 1
 def timed(server: Widecol, *arguments: object) -> tuple[float, float]:
     """The seconds that a command takes, and its peak resident MiB."""
     server.settle()
-    command, began = [str(RELEASE / "widecol"), *map(str, arguments), "--connect", server.address], time.monotonic()
+    command, began = [str(DIST / "widecol"), *map(str, arguments), "--connect", server.address], time.monotonic()
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         _, status, usage = os.wait4(process.pid, 0)
     if status != 0:
@@ -55,7 +55,7 @@ def aggregates(figures: Figures, directory: Path, sizes: Sizes) -> None:
         file.writelines(["row_key,f:q\n", *(f"{row:08},{row % 1000}\n" for row in range(10 * sizes.records))])
     with Widecol(directory, SERVER_MEMORY_GIB) as server:
         timed(server, "import", "short", source, "--create", "--bulk")
-        path = {"PATH": f"{RELEASE}:{os.environ['PATH']}", "WIDECOL_CONNECT": server.address}
+        path = {"PATH": f"{DIST}:{os.environ['PATH']}", "WIDECOL_CONNECT": server.address}
         run("env", "-C", directory, ROOT / "examples/temperatures/run", env=path)
         for name, line in [
             (f"`count` of {10 * sizes.records:,} short rows in one region", "count 'short'"),
