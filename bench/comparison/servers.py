@@ -18,8 +18,14 @@ DIST = ROOT / "target/dist"
 OUTPUT = ROOT / "target/comparison"
 PEER = ROOT / "tests/peers/peer"
 HBASE_LOG = OUTPUT / "hbase.log"
-# By default, HBase opens its files again for each scan of over four blocks, and can run out of descriptors.
-HBASE_SETTINGS = "hbase.storescanner.pread.max.bytes=1048576"
+HBASE_SETTINGS = [
+    # By default, HBase opens its files again for each scan of over four blocks, and can run out of descriptors.
+    "hbase.storescanner.pread.max.bytes=1048576",
+    # By default, it keeps old WALs and HFiles for so long that repeated loads take 40 GB.
+    "hbase.master.logcleaner.ttl=10000",
+    "hbase.master.hfilecleaner.ttl=10000",
+    "hbase.master.cleaner.interval=15000",
+]
 QUIET_CORES = 0.1
 MAX_SETTLING_SECONDS = 300
 MAX_START_SECONDS = 180
@@ -182,7 +188,7 @@ class Hbase(Server):
         return self.start_master(self.directory)
 
     def start_master(self, *arguments: object, settings: str = "") -> subprocess.Popen[bytes]:
-        variables = os.environ | {"HEAP": f"{self.memory_gib}g", "SITE": f"{HBASE_SETTINGS} {settings}"}
+        variables = os.environ | {"HEAP": f"{self.memory_gib}g", "SITE": " ".join([*HBASE_SETTINGS, settings])}
         command = [str(word) for word in [PEER, "hbase", *arguments]]
         with HBASE_LOG.open("w") as log:
             return subprocess.Popen(command, env=variables, stdout=log, stderr=log)
