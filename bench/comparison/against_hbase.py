@@ -79,7 +79,7 @@ def set_flush_size(contest: Contest, size_bytes: int) -> None:
 
 def shells(contest: Contest) -> None:
     """Runs each script in a new shell. The times include the start of that shell, which the first script measures."""
-    contest.prepare()
+    contest.load_missing_tables()
     scripts = {
         "One command": "exists 'usertable'",
         f"{SHELL_COMMANDS:,} puts": "".join(f"put 'usertable', 'r{n}', 'f:q', '{n}'\n" for n in range(SHELL_COMMANDS)),
@@ -110,6 +110,7 @@ def beyond_memory(figures: Figures, directory: Path, sizes: Sizes) -> None:
     table = f"{large_sizes.records / 1e6:g} GB, {SMALL_MEMORY_GIB} GiB for each server, and an unlimited page cache"
     with Widecol(directory, SMALL_MEMORY_GIB) as ours, Hbase(directory, SMALL_MEMORY_GIB) as theirs:
         contest = Contest(figures, ours, theirs, large_sizes, "ZSTD")
+        contest.warms_widecol_too = True
         contest.prepare()
         pairings = [Pairing(table, contest.native, contest.hbase_ways)]
         contest.compare_workload("Uniform gets", pairings, "c", *UNIFORM)

@@ -63,6 +63,8 @@ class Contest:
         self.family = family(compression)
         self.regions = 4
         self.is_warm = False
+        # A table that is larger than the block cache has to come back into the kernel's page cache first.
+        self.warms_widecol_too = False
 
         self.native = Way("widecol", ours)
         self.synced = Way("widecol with fsync", ours, durability="FSYNC_WAL")
@@ -91,11 +93,14 @@ class Contest:
         way.server.settle()
         return self.measure(way, "load")
 
-    def prepare(self) -> None:
-        """Leaves both servers with one file for each region, with full caches, and HBase with its code compiled."""
+    def load_missing_tables(self) -> None:
         for way in [self.native, self.batched]:
             if not way.server.has_table:
                 self.load(way)
+
+    def prepare(self) -> None:
+        """Leaves both servers with one file for each region, with full caches, and HBase with its code compiled."""
+        self.load_missing_tables()
         for way in [self.native, self.single]:
             way.server.shell(TIDY)
             way.server.settle()
@@ -116,6 +121,8 @@ class Contest:
         for way in ways_of(pairings):
             if way.server is self.theirs:
                 warm_up(way, run)
+        if self.warms_widecol_too:
+            warm_up(self.native, run)
         self.compare(row, pairings, run)
 
     def compare(self, row: str, pairings: list[Pairing], run: Callable[[Way], Throughput]) -> None:
