@@ -21,6 +21,7 @@ from .servers import PEER, Hbase, Server, Widecol, cpu_seconds, run
 ROWS, BATCH_ROWS, SCAN_ROWS, VALUE_BYTES = 50_000, 100, 1000, 100
 COLUMNS = [b"f:field%d" % number for number in range(10)]
 ROW_BYTES = len(COLUMNS) * VALUE_BYTES
+ROWS_PER_CALL = {"get": 1, "scan": SCAN_ROWS, "put": BATCH_ROWS}
 WARMING_RUNS = 3
 
 
@@ -141,7 +142,7 @@ def gateways(figures: Figures, directory: Path, sizes: Sizes) -> None:
             for _, client, _ in sides:
                 for first in range(0, ROWS, BATCH_ROWS):
                     client.put(first)
-            for work, rows in [("get", 1), ("scan", SCAN_ROWS), ("put", BATCH_ROWS)]:
+            for work, rows in ROWS_PER_CALL.items():
                 microseconds_a_row(getattr(sides[1][1], work), rows, [], WARMING_RUNS * sizes.seconds)
                 for server, client, processes in sides * sizes.rounds:
                     cost = microseconds_a_row(getattr(client, work), rows, processes, sizes.seconds)
