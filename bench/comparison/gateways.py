@@ -106,6 +106,12 @@ class Rest:
         self.send("DELETE", scanner)
 
 
+GATEWAYS: list[tuple[str, type[Thrift | Rest], int, list[str]]] = [
+    ("Thrift", Thrift, 29090, ["thrift", "--framed"]),
+    ("REST", Rest, 28080, ["rest"]),
+]
+
+
 @contextmanager
 def hbase_gateway(port: int, *arguments: str) -> Iterator[int]:
     with subprocess.Popen([PEER, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
@@ -125,25 +131,24 @@ def microseconds_a_row(call: Callable[[int], None], rows: int, processes: list[i
 
 
 def gateways(figures: Figures, directory: Path, sizes: Sizes) -> None:
-    kinds: list[tuple[str, type[Thrift | Rest], int, list[str]]] = [
-        ("Thrift", Thrift, 29090, ["thrift", "--framed"]),
-        ("REST", Rest, 28080, ["rest"]),
-    ]
     with Widecol(directory, MEMORY_GIB) as ours, Hbase(directory, MEMORY_GIB) as theirs, ExitStack() as stack:
         for server in [ours, theirs]:
             server.create_table(f"{family('NONE')}, DURABILITY => 'SYNC_WAL'", regions=1)
-        for name, kind, port, arguments in kinds:
+        for name, kind, port, arguments in GATEWAYS:
             stack.close()
             gateway = stack.enter_context(hbase_gateway(port, *arguments))
-            sides: list[tuple[Server, Thrift | Rest, list[int]]] = [
-                (ours, kind(ours.port), [ours.process.pid]),
-                (theirs, kind(port), [theirs.process.pid, gateway]),
+            sides: list[tuple[Server, int, list[int]]] = [
+                (ours, ours.port, [ours.process.pid]),
+                (theirs, port, [theirs.process.pid, gateway]),
             ]
-            for _, client, _ in sides:
+            for _, side_port, _ in sides:
+                client = kind(side_port)
                 for first in range(0, ROWS, BATCH_ROWS):
                     client.put(first)
+
+            # Each run has a new connection, because a server may close one that is idle during the other's turn.
             for work, rows in ROWS_PER_CALL.items():
-                microseconds_a_row(getattr(sides[1][1], work), rows, [], WARMING_RUNS * sizes.seconds)
-                for server, client, processes in sides * sizes.rounds:
-                    cost = microseconds_a_row(getattr(client, work), rows, processes, sizes.seconds)
+                microseconds_a_row(getattr(kind(port), work), rows, [], WARMING_RUNS * sizes.seconds)
+                for server, side_port, processes in sides * sizes.rounds:
+                    cost = microseconds_a_row(getattr(kind(side_port), work), rows, processes, sizes.seconds)
                     figures.add("The servers' CPU time, µs a row", f"{name}: {work}", server.name, cost)
